@@ -1,0 +1,3 @@
+from .privacy import silence_telemetry
+
+silence_telemetry()
