@@ -1,0 +1,87 @@
+"""Cuts pieces from the wall, grows lesions in them, lays them on glass and stains them."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from .drawing import ONE, Pixels, Random, blob, direction, fill
+from .histology import DEPTH, GLASS, WIDTH, Wall, paint_lesion
+
+HEIGHT, GAP = 1344, 96
+PIECE_LENGTHS = (820, 720, 560)
+
+
+@dataclass(frozen=True)
+class Box:
+    label: str
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+def paint_slide(wall: Wall, rng: Random, lesions: list[str], site: int) -> tuple[Pixels, list[Box]]:
+    """Three pieces of tissue, with one lesion in each of the first few."""
+    stain = _stain(rng, site)
+    pieces = []
+    for index in rng.permutation(len(PIECE_LENGTHS)):
+        label = lesions[index] if index < len(lesions) else ""
+        layers = _cut(wall, rng, PIECE_LENGTHS[index] + rng.randint(-70, 70), label)
+        pieces.append((label, *_bend_and_turn(rng, *layers)))
+
+    width = sum(pixels.shape[1] + GAP for _, pixels, _ in pieces) + GAP
+    slide = np.full((HEIGHT, width + -width % 16, 3), GLASS[0], np.uint8)
+    boxes, x = [], GAP
+    for label, pixels, lesion in pieces:
+        rows, columns = lesion.shape
+        y = rng.randint(GAP // 2, HEIGHT - rows - GAP // 2)
+        slide[y : y + rows, x : x + columns] = cv2.LUT(cv2.GaussianBlur(pixels, (3, 3), 0), stain)
+        if label:
+            left, top, *size = cv2.boundingRect(lesion)
+            boxes.append(Box(label, x + left, y + top, *size))
+        x += columns + GAP
+    return slide, boxes
+
+
+def _cut(wall: Wall, rng: Random, length: int, label: str) -> tuple[Pixels, Pixels, Pixels]:
+    """A piece's pixels, and the masks of its tissue and of its lesion."""
+    start = rng.randint(50, WIDTH - length - 100)
+    window = np.s_[:, start : start + length]
+    pixels = wall.pixels[window].copy()
+    tissue, lesion = np.zeros((2, DEPTH, length), np.uint8)
+    fill(tissue, blob(rng, (length // 2, 200), (length * 46 // 100, length // 6 + 165), 11, 180), (1,))
+    tissue[wall.above[window]] = 0
+    if label:
+        radii = rng.randint((135, 115), (185, 135))
+        centre = np.array([length // 2 + rng.randint(-length // 7, length // 7), rng.randint(185, 250)])
+        fill(lesion, blob(rng, centre, radii + 20, 8), (1,))
+        cv2.copyTo(wall.stroma[window], lesion, pixels)
+        paint_lesion(pixels, rng, label, centre, radii)
+    return cv2.subtract(cv2.add(pixels, (10, 12, 8, 0)), wall.grain[window]), tissue, lesion & tissue
+
+
+def _bend_and_turn(rng: Random, pixels: Pixels, tissue: Pixels, lesion: Pixels) -> tuple[Pixels, Pixels]:
+    cos, sin = direction(rng.randint(360)).tolist()
+    mirror, curl = 2 * rng.randint(2) - 1, rng.randint(1300, 4000)
+    x = np.arange(-560, 560, dtype=np.int32)
+    along = (x * cos + x[:, None] * sin) // ONE
+    down = (x[:, None] * cos - x * sin) // ONE - along * along // curl
+    source = cv2.merge(
+        [(mirror * along + tissue.shape[1] // 2).astype(np.int16), (down + 280).astype(np.int16)]
+    )
+
+    def move(image: Pixels, source: Pixels, outside: tuple[int, ...]) -> Pixels:
+        return cv2.remap(image, source, np.empty(0), cv2.INTER_NEAREST, borderValue=outside)
+
+    left, top, width, height = cv2.boundingRect(move(tissue, source, (0,)))
+    source = source[top : top + height, left : left + width]
+    on_glass = cv2.copyTo(pixels, tissue, np.full_like(pixels, GLASS[0]))
+    return move(on_glass, source, GLASS), move(lesion, source, (0,))
+
+
+def _stain(rng: Random, site: int) -> Pixels:
+    """A table for each channel that deepens or fades the dyes and leaves glass as it is."""
+    percent = rng.randint(86, 113) + rng.randint(-6, 7, 3) + np.array([(-5, 0, 2), (7, 0, -4)][site])
+    table = GLASS[0] - (GLASS[0] - np.arange(256)[:, None]) * percent // 100
+    return np.asarray(table.clip(0, 255).astype(np.uint8)[None])
