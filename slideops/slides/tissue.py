@@ -2,29 +2,100 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import SlideError
+from .ink import HALO, REACH, find_ink
+from .light import Density, Mask, erode, glass_colour, grow, measure
+
+OVERVIEW_MPP = 8
+SMALLEST_SIDE, LARGEST_SIDE = 160, 4096
+GAP_UM, FAT_CELL_UM = 40, 120
+SPECK_PIXELS = 40
+BLOCK, MARGIN = 512, REACH + HALO + 8
 
 
 @dataclass(frozen=True)
 class Tissue:
-    mask: NDArray[np.bool_]
-    ink: NDArray[np.bool_]
+    mask: Mask
+    ink: Mask
 
 
 def overview_shrink(width: int, height: int, mpp: float) -> int:
     """The power of two by which level 0 is box-averaged to make the overview."""
-    wanted = min(8 / mpp * math.sqrt(2), max(width, height) / 96)
-    return 1 << max(0, math.floor(math.log2(wanted)), math.ceil(math.log2(max(width, height) / 4096)))
+    side = max(width, height)
+    wanted = min(round(math.log2(OVERVIEW_MPP / mpp)), math.floor(math.log2(side / SMALLEST_SIDE)))
+    return 1 << max(0, wanted, math.ceil(math.log2(side / LARGEST_SIDE)))
 
 
 def find_tissue(overview: NDArray[np.uint8], mpp: float) -> Tissue:
-    brightest = overview.max(axis=2)
-    if (brightest < 40).mean() > 0.9:
-        raise SlideError("not a brightfield slide: it is nearly black, like fluorescence or a label mask")
-    red, green, _ = np.moveaxis(overview.astype(np.int16), 2, 0)
-    ink = (brightest < 40) | (green > red + 15)
-    return Tissue((green < 220) & ~ink, ink)
+    """Tissue and pen in an RGB overview of `mpp` µm per pixel. Raises SlideError unless it is brightfield."""
+    glass = glass_colour(overview)
+    stained, dense, ink = _classify(overview, glass)
+    found = _without_specks(stained, ink, mpp)
+    if not found.any():
+        grainy = _grainy(overview, glass[1])
+        if cv2.norm(overview[..., 0], overview[..., 2], cv2.NORM_L1) < grainy.size:
+            ink &= ~grainy  # in a grey photo, dense tissue is as black as pen
+        found = _without_specks(grainy, ink, mpp)
+    # Fat is all but empty: only faint walls, a fat cell apart, show where it is.
+    walls = found & ~grow(dense, 5)
+    mask = _close(found, _radius(GAP_UM, mpp, most=5)) | _close(walls, _radius(FAT_CELL_UM, mpp, most=32))
+    return Tissue(mask & ~ink, ink)
+
+
+def _classify(overview: NDArray[np.uint8], glass: NDArray[np.float64]) -> Mask:
+    """Stained, densely stained and inked pixels, a block at a time so that the densities stay small."""
+    height, width = overview.shape[:2]
+    classes = np.empty((3, height, width), np.bool_)
+    for top, left in product(range(0, height, BLOCK), range(0, width, BLOCK)):
+        above, before = min(top, MARGIN), min(left, MARGIN)
+        padded = overview[top - above : top + BLOCK + MARGIN, left - before : left + BLOCK + MARGIN]
+        density = measure(padded, glass)
+        block = np.stack([_stained(density), density.colour > 0.25, find_ink(density)])[:, above:, before:]
+        classes[:, top : top + BLOCK, left : left + BLOCK] = block[:, :BLOCK, :BLOCK]
+    return classes
+
+
+def _stained(density: Density) -> Mask:
+    """Coloured like haematoxylin, eosin, DAB or a mix of them. Dust, bubbles and shadows are grey."""
+    absorbs_green = density.green - np.minimum(density.red, density.blue) > 0.35 * density.colour
+    shade = density.neutral.clip(0)
+    stain = density.colour - 0.35 * shade
+    visible = (stain > 0.05) | ((stain > 0.025) & ~density.flat)  # the tint of glass drifts, but smoothly
+    # A lens gives coloured fringes to the dark edge of a bubble or a coverslip.
+    fringe = grow((shade > 0.2) & (density.colour < 0.2 * shade), 3)
+    return absorbs_green & visible & ~fringe
+
+
+def _grainy(overview: NDArray[np.uint8], glass: float) -> Mask:
+    """Tissue without colour: darker than glass and uneven all over, as an edge or a speck is not."""
+    grey = cv2.GaussianBlur(overview[..., 1], (3, 3), 0)
+    dark = grey < 0.92 * glass
+    uneven = dark & (cv2.absdiff(grey, cv2.medianBlur(grey, 7)) > 2)
+    grainy = cv2.blur(uneven.view(np.uint8) * 255, (11, 11)) > 50
+    return grow(erode(grainy, 8), 12) & dark
+
+
+def _without_specks(found: Mask, ink: Mask, mpp: float) -> Mask:
+    """Drops coloured dust and the last fringes of a pen stroke, which are small and stand alone."""
+    found = found & ~ink
+    count, labels = cv2.connectedComponents(grow(found, _radius(FAT_CELL_UM, mpp, most=12)).view(np.uint8))
+    sizes = np.bincount(labels[found & ~grow(ink, HALO)], minlength=count)
+    speck = min(SPECK_PIXELS, found.size / 150)
+    if sizes.max() < 3 * speck:  # beside real tissue a crumb is tissue; on an empty slide it is dirt
+        return np.zeros_like(found)
+    found[found] = (sizes >= speck)[labels[found]]
+    return found
+
+
+def _radius(width_um: float, mpp: float, most: int) -> int:
+    return min(max(round(width_um / 2 / mpp), 2), most)
+
+
+def _close(mask: Mask, radius: int) -> Mask:
+    padded = np.pad(mask, radius)  # or the glass between tissue and the frame would be filled too
+    return erode(grow(padded, radius), radius)[radius:-radius, radius:-radius]
