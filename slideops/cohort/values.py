@@ -1,0 +1,84 @@
+"""What the text in a cell means."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+# "none", "negative", "normal", "0" and "indeterminate" are findings, so they are not here.
+NO_VALUE = {
+    "", "na", "nan", "nd", "null", "missing", "unknown", "unk", "pending", "tbd", "todo", "unlabeled",
+    "unlabelled", "nodata", "notapplicable", "notassessed", "notavailable", "notdetermined", "notdone",
+    "notevaluated", "notknown", "notperformed", "notreported", "nottested",
+}  # fmt: skip
+FORMULA_ERROR = re.compile(r"#(N/A|NV|NAME\?|[A-Z/0]+!)")
+SPLITS = {
+    "train": "train", "training": "train", "val": "train", "valid": "train", "validation": "train",
+    "test": "test", "testing": "test", "holdout": "test", "heldout": "test",
+    "external": "external", "externaltest": "external", "externalvalidation": "external",
+}  # fmt: skip
+
+
+def label_key(text: str) -> str:
+    """Equal for spellings of one class: `Tumor` and `tumor `, `1` and `1.0`, `non-tumor` and `non tumor`."""
+    tidy = _tidy(unicodedata.normalize("NFKC", text)).casefold()
+    return re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", tidy)
+
+
+def patient_key(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def classes_of(cells: Iterable[str]) -> dict[str, str]:
+    """Each cell's class, in its commonest spelling, or "" where the cell gives none."""
+    counts = Counter(cells)
+    signs = {"+", "++", "+++", "-", "−", "+/-", "±"} if "+" in counts else set()
+    tidy = {cell: _tidy(cell) for cell in counts if cell in signs or not says_nothing(cell)}
+    spelling = commonest((tidy[cell] for cell in counts.elements() if cell in tidy), label_key)
+    return {cell: spelling[tidy[cell]] if cell in tidy else "" for cell in counts}
+
+
+def commonest(texts: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
+    """Maps each text to the commonest one with the same key, whatever their order."""
+    counts = Counter(texts)
+    chosen: dict[str, str] = {}
+    return {
+        text: chosen.setdefault(key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))
+    }
+
+
+def says_nothing(cell: str) -> bool:
+    return _letters(cell) in NO_VALUE or FORMULA_ERROR.fullmatch(cell) is not None
+
+
+def parse_split(cell: str) -> str:
+    if says_nothing(cell):
+        return ""
+    if _letters(cell) not in SPLITS:
+        raise ValueError("Write train, test or external, or leave it blank")
+    return SPLITS[_letters(cell)]
+
+
+def parse_mpp(cell: str) -> float:
+    if says_nothing(cell):
+        return math.nan
+    number = re.fullmatch(
+        r"\+?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/px|/pixel)?)?", cell.casefold()
+    )
+    mpp = float(number[1].replace(",", ".")) if number else math.nan
+    if not 0 < mpp < math.inf:
+        raise ValueError("Write the microns per pixel as a number above 0, such as 0.25, or leave it blank")
+    return mpp
+
+
+def _tidy(text: str) -> str:
+    text = " ".join(text.split())
+    if number := re.fullmatch(r"(-?\d+)[.,](\d+)", text):
+        return f"{number[1]}.{number[2]}" if number[2].strip("0") else number[1]
+    return text
+
+
+def _letters(text: str) -> str:
+    """Without punctuation, but with the signs that can be a result, as in `ND+` or `++`."""
+    return re.sub(r"[\s_.,/\\?'\"()\[\]<>*–—-]+", "", text.casefold())
