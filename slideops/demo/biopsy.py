@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from .drawing import ONE, Pixels, Random, blob, direction, fill
-from .histology import DEPTH, GLASS, WIDTH, Wall, paint_lesion
+from .drawing import ONE, Ints, Pixels, Random, blob, direction, fill
+from .histology import BENIGN, DEPTH, GLASS, WIDTH, Wall, paint_lesion
 
-HEIGHT, GAP = 1344, 96
-PIECE_LENGTHS = (820, 720, 560)
+HEIGHT, GAP = 1152, 64
+PIECE_LENGTHS = (820, 720, 620, 440)
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,13 @@ class Box:
 
 
 def paint_slide(wall: Wall, rng: Random, lesions: list[str], site: int) -> tuple[Pixels, list[Box]]:
-    """Three pieces of tissue, with one lesion in each of the first few."""
+    """Separate pieces of tissue, with one lesion in each of the longest few."""
     stain = _stain(rng, site)
+    findings = rng.randint(0, len(BENIGN), 3)  # each slide has its own mix
     pieces = []
     for index in rng.permutation(len(PIECE_LENGTHS)):
         label = lesions[index] if index < len(lesions) else ""
-        layers = _cut(wall, rng, PIECE_LENGTHS[index] + rng.randint(-70, 70), label)
+        layers = _cut(wall, rng, PIECE_LENGTHS[index] + rng.randint(-70, 70), findings, label)
         pieces.append((label, *_bend_and_turn(rng, *layers)))
 
     width = sum(pixels.shape[1] + GAP for _, pixels, _ in pieces) + GAP
@@ -44,17 +45,20 @@ def paint_slide(wall: Wall, rng: Random, lesions: list[str], site: int) -> tuple
     return slide, boxes
 
 
-def _cut(wall: Wall, rng: Random, length: int, label: str) -> tuple[Pixels, Pixels, Pixels]:
+def _cut(wall: Wall, rng: Random, length: int, findings: Ints, label: str) -> tuple[Pixels, Pixels, Pixels]:
     """A piece's pixels, and the masks of its tissue and of its lesion."""
     start = rng.randint(50, WIDTH - length - 100)
     window = np.s_[:, start : start + length]
     pixels = wall.pixels[window].copy()
+    for x in range(rng.randint(100, 200), length - 60, 220):
+        BENIGN[findings[rng.randint(len(findings))]](pixels, rng, np.array([x, rng.randint(330, 380)]))
     tissue, lesion = np.zeros((2, DEPTH, length), np.uint8)
-    fill(tissue, blob(rng, (length // 2, 200), (length * 46 // 100, length // 6 + 165), 11, 180), (1,))
+    outline = blob(rng, (length // 2, 215), (length * 46 // 100, length // 8 + 155), 14, 120)
+    fill(tissue, outline + rng.randint(-4, 5, outline.shape), (1,))  # torn by the forceps
     tissue[wall.above[window]] = 0
     if label:
-        radii = rng.randint((135, 115), (185, 135))
-        centre = np.array([length // 2 + rng.randint(-length // 7, length // 7), rng.randint(185, 250)])
+        radii = rng.randint((110, 100), (145, 120))
+        centre = np.array([length // 2 + rng.randint(-length // 7, length // 7), rng.randint(150, 210)])
         fill(lesion, blob(rng, centre, radii + 20, 8), (1,))
         cv2.copyTo(wall.stroma[window], lesion, pixels)
         paint_lesion(pixels, rng, label, centre, radii)
@@ -63,8 +67,8 @@ def _cut(wall: Wall, rng: Random, length: int, label: str) -> tuple[Pixels, Pixe
 
 def _bend_and_turn(rng: Random, pixels: Pixels, tissue: Pixels, lesion: Pixels) -> tuple[Pixels, Pixels]:
     cos, sin = direction(rng.randint(360)).tolist()
-    mirror, curl = 2 * rng.randint(2) - 1, rng.randint(1300, 4000)
-    x = np.arange(-560, 560, dtype=np.int32)
+    mirror, curl = 2 * rng.randint(2) - 1, rng.randint(1000, 2200)
+    x = np.arange(-520, 520, dtype=np.int32)
     along = (x * cos + x[:, None] * sin) // ONE
     down = (x[:, None] * cos - x * sin) // ONE - along * along // curl
     source = cv2.merge(
@@ -82,6 +86,10 @@ def _bend_and_turn(rng: Random, pixels: Pixels, tissue: Pixels, lesion: Pixels) 
 
 def _stain(rng: Random, site: int) -> Pixels:
     """A table for each channel that deepens or fades the dyes and leaves glass as it is."""
-    percent = rng.randint(86, 113) + rng.randint(-6, 7, 3) + np.array([(-5, 0, 2), (7, 0, -4)][site])
+    percent = (
+        rng.randint(84, 113)
+        + rng.randint((-14, -7, -12), (15, 8, 13))
+        + np.array([(-5, 0, 2), (7, 0, -4)][site])
+    )
     table = GLASS[0] - (GLASS[0] - np.arange(256)[:, None]) * percent // 100
     return np.asarray(table.clip(0, 255).astype(np.uint8)[None])

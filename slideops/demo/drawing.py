@@ -23,18 +23,19 @@ def direction(degrees: ArrayLike) -> Ints:
 def blob(rng: Random, centre: ArrayLike, radii: ArrayLike, wobble: int, corners: int = 90) -> Ints:
     """The corners of an ellipse whose radius wanders by about `wobble` percent."""
     degrees = np.arange(corners) * 360 // corners
-    waves = sum(SINE[(k * degrees + rng.randint(360)) % 360] * wobble // k for k in (2, 3, 4, 5, 7, 11))
+    k = np.array([2, 3, 4, 5, 7, 11])
+    waves = (SINE[(k * degrees[:, None] + rng.randint(0, 360, len(k))) % 360] * wobble // k).sum(axis=1)
     outline: Ints = direction(degrees) * np.asarray(radii) * (100 * ONE + waves)[:, None] // (100 * ONE**2)
-    return outline + np.asarray(centre)
+    return outline + np.asarray(centre, np.int64)
 
 
-def scatter(rng: Random, corner: ArrayLike, size: ArrayLike, spacing: tuple[int, int]) -> Ints:
+def scatter(rng: Random, size: ArrayLike, spacing: tuple[int, int]) -> Ints:
     """Points on a jittered brick pattern: irregular, but never in clumps."""
     columns, rows = np.asarray(size) // spacing + 1
     y, x = np.divmod(np.arange(rows * columns), columns)
     jitter = rng.randint(0, 70, (len(x), 2)) * spacing // 100
     points: Ints = np.stack([x * spacing[0] + y % 2 * spacing[0] // 2, y * spacing[1]], axis=1) + jitter
-    return points + np.asarray(corner)
+    return points
 
 
 def fill(image: Pixels, outline: Ints, colour: tuple[int, ...]) -> None:

@@ -8,7 +8,7 @@ from .drawing import ONE, Ints, Pixels, Random, blob, direction, fill, noise, ov
 
 WIDTH, DEPTH = 7000, 600
 GLASS = (244, 244, 244)
-NUCLEUS, DARK_NUCLEUS, OPEN_NUCLEUS = (104, 62, 146), (72, 38, 118), (158, 116, 186)
+NUCLEUS, DARK_NUCLEUS, OPEN_NUCLEUS = (116, 68, 152), (94, 50, 136), (178, 134, 196)
 MUCIN, BLOOD = (226, 222, 242), (216, 70, 104)
 
 
@@ -25,9 +25,6 @@ class Wall:
 def paint_wall(rng: Random) -> Wall:
     stroma = _stroma(rng)
     pixels = stroma.copy()
-    for x in range(100, WIDTH, 230):  # benign things, dark and pale, so that colour is no clue to the class
-        paint = (_lymphoid_aggregate, _vessel, _fat, _muscle)[rng.randint(4)]
-        paint(pixels, rng, np.array([x + rng.randint(-50, 50), rng.randint(340, 420)]))
     above = _squamous_epithelium(pixels, rng)
     return Wall(pixels, stroma, above, ramp(noise(rng, WIDTH, DEPTH, (2, 2)), (0, 0, 0), (26, 32, 22)))
 
@@ -47,7 +44,7 @@ def _squamous_epithelium(image: Pixels, rng: Random) -> Pixels:
         return np.convolve(heights, np.ones(41, np.int64), "same") // 41
 
     surface = 20 + wave(150) // 8
-    base = 290 - wave(400) // 3 - wave(45) ** 2 // 520  # papillae reach up into the epithelium
+    base = 295 - wave(400) // 4 - wave(38) ** 3 // 80_000  # papillae reach up into the epithelium
     depth = (np.arange(DEPTH)[:, None] - surface) * 255 // (base - surface)
     layer = ramp(depth.clip(0, 255) ** 2 // 255, (236, 160, 198), (186, 122, 188))
     for spacing, first, last, cytoplasm, nucleus in [
@@ -56,7 +53,7 @@ def _squamous_epithelium(image: Pixels, rng: Random) -> Pixels:
         ((18, 17), 160, 215, None, (5, 4)),
         ((11, 12), 215, 255, None, (4, 5)),
     ]:
-        at = scatter(rng, (0, 0), (WIDTH - 2 * spacing[0], 300), spacing)
+        at = scatter(rng, (WIDTH - 2 * spacing[0], 300), spacing)
         level = depth[at[:, 1], at[:, 0]]
         at = at[(first <= level) & (level < last)]
         if cytoplasm:
@@ -68,12 +65,13 @@ def _squamous_epithelium(image: Pixels, rng: Random) -> Pixels:
 
 def _cloud(rng: Random, centre: Ints, radii: tuple[int, int], count: int) -> Ints:
     """Points that thin out away from the centre."""
-    return centre + rng.randint(-100, 101, (3, count, 2)).sum(axis=0) * radii // 200
+    offsets: Ints = rng.randint(-100, 101, (3, count, 2)).sum(axis=0) * radii // 200
+    return centre + offsets
 
 
 def _lymphoid_aggregate(image: Pixels, rng: Random, centre: Ints) -> None:
     radius = rng.randint(60, 115)
-    ovals(image, rng, _cloud(rng, centre, (radius, radius * 3 // 4), radius**2 // 16), (4, 4), DARK_NUCLEUS)
+    ovals(image, rng, _cloud(rng, centre, (radius, radius * 3 // 4), radius**2 // 22), (4, 3), DARK_NUCLEUS)
 
 
 def _vessel(image: Pixels, rng: Random, centre: Ints) -> None:
@@ -99,26 +97,49 @@ def _muscle(image: Pixels, rng: Random, centre: Ints) -> None:
     ovals(image, rng, at[::3], (10, 2), NUCLEUS, tilt)
 
 
+def _mucous_glands(image: Pixels, rng: Random, centre: Ints) -> None:
+    for at in blob(rng, centre, (68, 44), 20, corners=5):
+        rim, degrees = _gland(image, rng, at, (222, 188, 220), 12, 18, radius=36)
+        ovals(image, rng, at + rim * 55 // 100, (11, 3), (234, 214, 234), degrees)
+        ovals(image, rng, at + rim * 86 // 100, (4, 4), NUCLEUS, degrees)
+        fill(image, at + rim * 22 // 100, GLASS)
+
+
+def _duct(image: Pixels, rng: Random, centre: Ints) -> None:
+    for at in centre + rng.randint(-20, 20, (2, 2)) + [(-48, 0), (48, 0)]:
+        rim, degrees = _gland(image, rng, at, (206, 144, 196), 18, 22, radius=44)
+        for height in (84, 60):
+            ovals(image, rng, at + rim * height // 100, (5, 4), DARK_NUCLEUS, degrees)
+        fill(image, at + rim * 36 // 100, GLASS)
+
+
+# Dark, pale and glandular things that any slide may hold, so that none of those looks gives the class away.
+BENIGN = (_lymphoid_aggregate, _vessel, _fat, _muscle, _mucous_glands, _duct)
+
+
 def paint_lesion(image: Pixels, rng: Random, label: str, centre: Ints, radii: Ints) -> None:
     """Pack an ellipse of stroma with the glands of one class."""
     paint, spacing = {
-        "barretts": (_goblet_gland, (108, 96)),
-        "dysplasia": (_dysplastic_gland, (98, 88)),
-        "adenocarcinoma": (_carcinoma_nest, (62, 54)),
+        "barretts": (_goblet_gland, 94),
+        "dysplasia": (_dysplastic_gland, 90),
+        "adenocarcinoma": (_carcinoma_nest, 76),
     }[label]
-    rings = max(1, int(radii.min()) // spacing[1])
-    paint(image, rng, centre)
-    for ring in range(1, rings + 1):
-        reach = (radii - spacing[1] // 3) * ring // rings
-        for at in blob(rng, centre, reach, 8, corners=3 * int(reach.sum()) // spacing[0]):
-            paint(image, rng, at + rng.randint(-8, 9, 2))
+    reach = radii - 32
+    for at in [centre, *blob(rng, centre, reach, 10, corners=3 * int(reach.sum()) // spacing)]:
+        paint(image, rng, at + rng.randint(-8, 9, 2))
 
 
 def _gland(
-    image: Pixels, rng: Random, centre: Ints, colour: tuple[int, ...], wobble: int, cells: int
+    image: Pixels,
+    rng: Random,
+    centre: Ints,
+    colour: tuple[int, ...],
+    wobble: int,
+    cells: int,
+    radius: int = 48,
 ) -> tuple[Ints, Ints]:
     """Paint a ring of cytoplasm; give each cell's offset from the centre, and its direction."""
-    rim = blob(rng, (0, 0), rng.randint(43, 57, 2), wobble, cells)
+    rim = blob(rng, (0, 0), radius + rng.randint(-7, 8, 2), wobble, cells)
     fill(image, centre + rim * 108 // 100, (246, 222, 236))
     fill(image, centre + rim, colour)
     return rim, np.arange(cells) * 360 // cells
@@ -134,15 +155,15 @@ def _goblet_gland(image: Pixels, rng: Random, centre: Ints) -> None:
 
 
 def _dysplastic_gland(image: Pixels, rng: Random, centre: Ints) -> None:
-    rim, degrees = _gland(image, rng, centre, (186, 122, 184), 22, 34)
-    for first, height, step in [(0, 80, 1), (1, 56, 2)]:
-        at = centre + (rim * rng.randint(height - 8, height + 8, (34, 1)) // 100)[first::step]
-        ovals(image, rng, at, (11, 3), DARK_NUCLEUS, degrees[first::step])
-    fill(image, centre + rim * 28 // 100, GLASS)
+    rim, degrees = _gland(image, rng, centre, (206, 144, 196), 26, 26)
+    for first, height, step in [(0, 81, 1), (1, 56, 3)]:
+        at = centre + (rim * rng.randint(height - 8, height + 8, (26, 1)) // 100)[first::step]
+        ovals(image, rng, at, (10, 3), DARK_NUCLEUS, degrees[first::step])
+    fill(image, centre + rim * 25 // 100, GLASS)
 
 
 def _carcinoma_nest(image: Pixels, rng: Random, centre: Ints) -> None:
-    fill(image, blob(rng, centre, rng.randint(34, 50, 2), 35), (200, 134, 190))
+    fill(image, blob(rng, centre, rng.randint(36, 52, 2), 40), (206, 134, 188))
     at = centre + direction(np.arange(0, 360, 45) + rng.randint(45)) * rng.randint(18, 34, (8, 1)) // ONE
     for size, nuclei in [(11, at[::2]), (8, at[1::2])]:
         ovals(image, rng, nuclei, (size + 1, size - 1), NUCLEUS)
