@@ -1,0 +1,20 @@
+"""What slideops tells its user, through `logging`, so that whoever calls decides how it is shown."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Named in full, since a registered model carries this package under another name.
+log = logging.getLogger("slideops")
+
+
+def advance(task: str, done: float, total: float) -> None:
+    log.debug("%s: %s of %s", task, done, total, extra={"progress": (task, done, total)})
+
+
+def tracked(task: str, results: Iterable[T], of: Collection[object]) -> Iterator[T]:
+    for done, result in enumerate(results, 1):
+        advance(task, done, len(of))
+        yield result

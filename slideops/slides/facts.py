@@ -1,0 +1,16 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a survey finds. No header field or label image is among them, as those may name a patient."""
+
+    width: int
+    height: int
+    mpp: float
+    tissue_fraction: float
+    ink_fraction: float
+    sharpness: float
+    colour: Sequence[float]  # mean RGB of the tissue
+    cells: int  # of the smallest size

@@ -1,0 +1,49 @@
+"""Pixels on demand, for pictures and for methods that learn from them. These run in a reader."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from .readers.base import Box, Pixels
+from .readers.opening import open_reader
+from .view import View
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: Pixels
+    box: Box  # the part of level 0 that it shows
+
+
+def read_picture(path: Path, longest_side: int) -> Picture:
+    """The scanned area, scaled down to fit. Never the slide's label or macro image."""
+    reader = open_reader(path)
+    downsample = max(1.0, max(reader.bounds[2:]) / longest_side)
+    view = View.nearest(reader, downsample)
+    box = view.cover(reader.bounds)
+    size = [max(1, round(side / downsample)) for side in reader.bounds[2:]]
+    pixels = cv2.resize(view.read(reader, box), size, interpolation=cv2.INTER_AREA)
+    return Picture(cast(Pixels, pixels), Box(*(round(value * view.downsample) for value in box)))
+
+
+def read_squares(path: Path, centres: NDArray[np.float64], side: float, px: int, angle: float = 0.0) -> Pixels:
+    """Squares of `side` level-0 pixels, turned by `angle` degrees about their centres and resampled to `px`."""
+    reader = open_reader(path)
+    view = View.nearest(reader, side / px * 1.02)
+    scale = side / view.downsample / px
+    cos, sin = scale * math.cos(math.radians(angle)), scale * math.sin(math.radians(angle))
+    turn = np.array([[cos, -sin], [sin, cos]])
+    reach = px * (abs(cos) + abs(sin)) / 2
+    squares = np.empty((len(centres), px, px, 3), np.uint8)
+    for square, centre in zip(squares, centres / view.downsample, strict=True):
+        corner, far = np.floor(centre - reach + 1e-6), np.ceil(centre + reach - 1e-6)
+        around = view.read(reader, Box(*map(int, corner), *map(int, far - corner)))
+        shift = centre - corner - 0.5 - turn @ np.full(2, (px - 1) / 2)
+        flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+        cv2.warpAffine(around, np.column_stack([turn, shift]), (px, px), square, flags, cv2.BORDER_REPLICATE)
+    return squares

@@ -1,0 +1,62 @@
+"""Which reader takes which file."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import openslide
+from tifffile import COMPRESSION, PHOTOMETRIC
+
+from ...errors import SlideError
+from .base import LONGEST_SIDE, Reader
+from .photo import PhotoReader
+from .scanner import ScannerReader
+from .tiff import TiffReader
+
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Layouts that tests show to give OpenSlide's own pixels.
+_DIRECT_APERIO = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_RGB)
+
+
+def open_reader(path: Path) -> Reader:
+    """The last reader is kept, since a slide is read in many parts."""
+    if not path.is_file():
+        raise SlideError("it is missing, or is not a regular file")
+    status = path.stat()
+    return _open_version(path, status.st_size, status.st_mtime_ns)
+
+
+def forget_reader() -> None:
+    """An OpenSlide handle is dead after one error."""
+    _open_version.cache_clear()
+
+
+@lru_cache(maxsize=1)
+def _open_version(path: Path, size: int, changed: int) -> Reader:
+    reader = _choose(path)
+    width, height, *_ = reader.levels[0]
+    if max(width, height) > LONGEST_SIDE:
+        raise SlideError(f"it is {width:,} × {height:,} px, past the limit of {LONGEST_SIDE:,} px a side")
+    return reader
+
+
+def _choose(path: Path) -> Reader:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise SlideError("it is a Git LFS pointer, not the slide. Run `git lfs pull` where it came from")
+    vendor = openslide.OpenSlide.detect_format(path)
+    if vendor not in (None, "aperio", "generic-tiff"):
+        return ScannerReader(path)
+    if not start.startswith(_TIFF_MARKS):
+        return PhotoReader(path)
+    tiff = TiffReader(path)
+    page = tiff.base
+    if vendor == "aperio":
+        return tiff if page.compression in _DIRECT_APERIO else ScannerReader(path)
+    ycbcr_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    plain_colour = ycbcr_jpeg or page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
+    if plain_colour and page.tags.valueof("Orientation", 1) == 1:
+        return tiff
+    photo = PhotoReader(path)  # palettes, CMYK and rotations are Pillow's work
+    photo.mpp = tiff.mpp
+    return photo

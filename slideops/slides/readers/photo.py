@@ -1,0 +1,41 @@
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ...errors import SlideError
+from .base import Box, Level, Pixels, as_rgb, refuse_undecodable, shrunk
+
+Image.MAX_IMAGE_PIXELS = None  # our own limit applies, with a message that says what to do
+
+_TILE = 1024
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "JPEG2000")
+
+
+class PhotoReader:
+    """An image that is decoded whole, and turned as its EXIF says. Its dpi is never a scale."""
+
+    mpp: tuple[float, float] | None = None
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._image = Image.open(path, formats=_FORMATS)
+        except Image.UnidentifiedImageError:
+            raise SlideError("it is not a slide or image of any known format") from None
+        refuse_undecodable(*self._image.size)
+        self._image.load()
+        ImageOps.exif_transpose(self._image, in_place=True)
+        self.levels = [Level(*self._image.size, _TILE, _TILE)]
+        self.bounds = Box(0, 0, *self._image.size)
+
+    @cached_property
+    def _mode(self) -> str:
+        if self._image.mode in ("I;16", "I", "F"):  # converting these would clip them
+            return self._image.mode
+        return "RGBA" if self._image.has_transparency_data else "RGB"
+
+    def tile(self, level: int, column: int, row: int, shrink: int) -> Pixels:
+        x, y = column * _TILE, row * _TILE
+        part = self._image.crop((x, y, min(x + _TILE, self.bounds.width), min(y + _TILE, self.bounds.height)))
+        return shrunk(as_rgb(np.asarray(part.convert(self._mode))), shrink)
