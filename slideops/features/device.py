@@ -1,0 +1,33 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .settings import FeatureSettings
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_for(settings: FeatureSettings) -> torch.device:
+    return torch.device("cpu") if settings.precision == "int8" else best_device()
+
+
+def fastest_float(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+@contextmanager
+def pinned(memory: NDArray[np.uint8]) -> Iterator[None]:
+    """Lets the GPU fetch from this memory directly, at the full rate of its bus."""
+    runtime = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+    torch.cuda.check_error(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
+    try:
+        yield
+    finally:
+        runtime.cudaHostUnregister(memory.ctypes.data)

@@ -1,0 +1,81 @@
+"""A ResNet rewritten so that convolution, batch norm, shortcut and ReLU are one kernel."""
+
+from typing import Any
+
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+
+def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """In place. Any other network, and any block with extra parts, is left as it is."""
+    if type(network) is not ResNet or (device.type == "cpu" and not torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
+        return
+    resnet: Any = network
+
+    def fused(conv: nn.Conv2d, norm: nn.BatchNorm2d, relu: bool = True) -> nn.Module:
+        return _FusedConv(fuse_conv_bn_eval(conv, norm).to(device, dtype, memory_format=torch.channels_last), relu)
+
+    if _plain([resnet.conv1, resnet.bn1, resnet.act1]):
+        resnet.conv1, resnet.bn1, resnet.act1 = fused(resnet.conv1, resnet.bn1), nn.Identity(), nn.Identity()
+    if device.type == "cpu" and type(resnet.maxpool) is nn.MaxPool2d:
+        resnet.maxpool = _MaxPool()
+    for stage in (resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4):
+        for index, block in enumerate(stage):
+            shortcut = list(block.downsample or [])
+            parts = [part for part in block.children() if part is not block.downsample]
+            if type(block) in (BasicBlock, Bottleneck) and _plain(parts + shortcut):
+                depth = 2 if type(block) is BasicBlock else 3
+                convs = [fused(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in range(1, depth + 1)]
+                stage[index] = _FusedBlock(convs, fused(*shortcut[-2:], relu=False) if shortcut else nn.Identity())
+
+
+def _plain(parts: list[nn.Module]) -> bool:
+    return all(type(part) in (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity) for part in parts)
+
+
+class _FusedBlock(nn.Module):
+    def __init__(self, convs: list[nn.Module], shortcut: nn.Module) -> None:
+        super().__init__()
+        self.body, self.last, self.shortcut = nn.Sequential(*convs[:-1]), convs[-1], shortcut
+
+    def forward(self, x: Tensor) -> Any:
+        return self.last(self.body(x), self.shortcut(x))
+
+
+class _FusedConv(nn.Module):
+    def __init__(self, conv: Any, relu: bool) -> None:
+        super().__init__()
+        self._weight, self._bias, self._relu = conv.weight.detach(), conv.bias.detach(), relu
+        self._for_cudnn = (conv.stride, conv.padding, conv.dilation, conv.groups)
+        self._for_onednn = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        self._packed: Tensor | None = None
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Any:
+        if x.is_cuda:
+            if shortcut is not None:
+                return torch.cudnn_convolution_add_relu(x, self._weight, shortcut, 1, self._bias, *self._for_cudnn)
+            convolve = torch.cudnn_convolution_relu if self._relu else torch.conv2d
+            return convolve(x, self._weight, self._bias, *self._for_cudnn)
+        onednn = torch.ops.mkldnn
+        if self._packed is None:  # the best layout of the weights depends on the input's shape
+            self._packed = onednn._reorder_convolution_weight(self._weight, *self._for_onednn, x.shape)
+        kernel = (self._packed, self._bias, *self._for_onednn)
+        if shortcut is not None:
+            return onednn._convolution_pointwise.binary(x, shortcut, *kernel, "add", None, "relu", [], None)
+        return onednn._convolution_pointwise(x, *kernel, "relu" if self._relu else "none", [], None)
+
+
+class _MaxPool(nn.Module):
+    """The stem's 3 × 3 pool. On a CPU this is several times faster than PyTorch's, which also finds indices."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for axis in (2, 3):
+            even, odd = (x[(slice(None),) * axis + (slice(start, None, 2),)] for start in (0, 1))
+            x = even.clone(memory_format=torch.channels_last)
+            for start in (0, 1):  # each odd line neighbours the even line before it and the one after
+                count = min(odd.shape[axis], even.shape[axis] - start)
+                lines = x.narrow(axis, start, count)
+                torch.maximum(lines, odd.narrow(axis, 0, count), out=lines)
+        return x

@@ -1,0 +1,199 @@
+"""One pipeline across all slides: survey → decode blocks → cut cells → encode batches → write.
+
+Each stage is a generator that runs a little ahead of the next, so readers and the encoder are both kept busy,
+batches span small slides, and memory is bounded by the look-ahead alone.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import SlideError
+from ..slides.blocks import Block, Canvases, blocks_of, canvas_at, decode_block
+from ..slides.grid import widest_block
+from ..slides.slide import Slide
+from ..slides.survey import Survey, identify, survey
+from ..slides.workers import Readers, ahead, usable_cores
+from .cells import Cells, cut_block
+from .device import device_for, pinned
+from .encoder import Encoder
+from .meter import Meter
+from .store import Embedded, Store
+from .writer import FeatureWriter
+
+_MOST_READERS = {"cpu": 4, "cuda": 32}  # on a CPU, one decodes for a dozen cores of encoder
+
+
+@dataclass
+class _Job:
+    """A slide on its way through."""
+
+    result: Embedded
+    keys: dict[float, str] = field(default_factory=dict)
+    survey: Survey | None = None
+    writers: dict[float, FeatureWriter] = field(default_factory=dict)
+
+    def fail(self, error: SlideError) -> None:
+        self.result, self.survey = Embedded(self.result.slide, error=error), None
+        self.discard()
+
+    def discard(self) -> None:
+        while self.writers:
+            self.writers.popitem()[1].discard()
+
+
+@dataclass(frozen=True)
+class _Decoding:
+    block: Block
+    offset: int
+    done: Future[SlideError | None]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Some cells of a slide or, with none, the mark of its end."""
+
+    job: _Job
+    cell_um: float = 0
+    cells: Cells | None = None
+
+
+class Pipeline:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._device = device_for(store.settings)
+        self._stack = ExitStack()
+        self._unfinished: deque[_Job] = deque()
+
+    def __enter__(self) -> Self:
+        count = min(usable_cores(), _MOST_READERS[self._device.type])
+        self._canvases = Canvases(2 * count, widest_block(self._store.layout))
+        self._stack.callback(self._canvases.close)
+        self._readers = self._stack.enter_context(Readers(count, self._canvases.file))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._stack:
+            for job in self._unfinished:
+                job.discard()
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """Loaded on first need, while the readers survey. A run that finds everything stored never pays for it."""
+        self._readers.start()
+        if self._device.type == "cuda":
+            self._stack.enter_context(pinned(self._canvases.memory))
+        return self._stack.enter_context(Encoder(self._store.weights, self._store.settings))
+
+    def run(self, slides: Sequence[Slide], sizes: Sequence[float]) -> Iterator[Embedded]:
+        """One result for each slide, in order. `sizes` are those of the store's cell sizes that are wanted."""
+        meter = Meter(slides, self._store)
+        jobs = self._surveyed(ahead(self._started(slides, sizes), self._readers.count), meter)
+        blocks = ahead(self._decoding(jobs), self._canvases.count - 1)
+        pending: deque[tuple[list[_Piece], Future[NDArray[np.float32]] | None]] = deque()
+        for batch in self._batches(self._cut(blocks)):
+            cells = [piece.cells for piece in batch if piece.cells]
+            pending.append((batch, self.encoder.submit(cells) if cells else None))
+            while pending and (not pending[0][1] or len(pending) > self.encoder.backlog):
+                yield from self._written(*pending.popleft(), meter)
+        while pending:
+            yield from self._written(*pending.popleft(), meter)
+        meter.report()
+
+    def _started(
+        self, slides: Sequence[Slide], sizes: Sequence[float]
+    ) -> Iterator[tuple[_Job, Future[Survey | SlideError] | None]]:
+        for slide, identity in zip(slides, self._readers.map(identify, slides), strict=True):
+            if isinstance(identity, SlideError):
+                yield _Job(Embedded(slide, error=identity)), None
+            elif stored := self._store.find(*identity, sizes):
+                yield _Job(stored), None
+            else:
+                keys = {um: self._store.key(*identity, um) for um in sizes}
+                files = {um: self._store.path(slide, key) for um, key in keys.items()}
+                job = _Job(Embedded(identity[0], files, fresh=True), keys)
+                yield job, self._readers.submit(survey, slide, self._store.layout)
+
+    def _surveyed(
+        self, started: Iterable[tuple[_Job, Future[Survey | SlideError] | None]], meter: Meter
+    ) -> Iterator[_Job]:
+        for job, surveying in started:
+            self._unfinished.append(job)
+            if surveying:
+                meter.start(self.encoder)
+                outcome = surveying.result()
+                if isinstance(outcome, SlideError):
+                    job.fail(outcome)
+                else:
+                    job.survey = outcome
+            meter.expect(sum(len(job.survey.grids[um]) for um in job.keys) if job.survey else 0)
+            yield job
+
+    def _decoding(self, jobs: Iterable[_Job]) -> Iterator[tuple[_Job, _Decoding | None]]:
+        for job in jobs:
+            for block in blocks_of({um: job.survey.grids[um] for um in job.keys}) if job.survey else ():
+                if job.result.error:
+                    break
+                offset = self._canvases.next_offset()
+                done = self._readers.submit(decode_block, job.result.slide.path, block, self._canvases.file, offset)
+                yield job, _Decoding(block, offset, done)
+            yield job, None
+
+    def _cut(self, blocks: Iterable[tuple[_Job, _Decoding | None]]) -> Iterator[_Piece]:
+        for job, decoding in blocks:
+            if decoding is None:
+                yield _Piece(job)
+            elif error := decoding.done.result():
+                job.fail(error)
+            elif job.survey:
+                colour = job.survey.facts.colour if self._store.settings.stain_normalisation else None
+                canvas = canvas_at(self._canvases.memory, decoding.offset, decoding.block.box)
+                for um, pixels in cut_block(canvas, decoding.block.squares, self._device).items():
+                    yield _Piece(job, um, Cells(pixels, colour))
+
+    def _batches(self, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+        batch: list[_Piece] = []
+        filled = 0
+        for piece in pieces:
+            rest = piece.cells
+            if rest is None:
+                batch.append(piece)
+            while rest is not None:
+                part, rest = rest.split(self.encoder.batch - filled)
+                batch.append(replace(piece, cells=part))
+                filled = (filled + len(part.pixels)) % self.encoder.batch
+                if rest is not None:
+                    yield batch
+                    batch = []
+            if not filled:
+                yield batch
+                batch = []
+        yield batch
+
+    def _written(
+        self, batch: list[_Piece], encoded: Future[NDArray[np.float32]] | None, meter: Meter
+    ) -> Iterator[Embedded]:
+        features = encoded.result() if encoded else np.empty((0, 0), np.float32)
+        for piece in batch:
+            job, um = piece.job, piece.cell_um
+            if piece.cells is None:
+                while job.writers:
+                    job.writers.popitem()[1].commit()
+                self._unfinished.popleft()
+                meter.finish()
+                yield job.result
+                continue
+            own, features = np.split(features, [len(piece.cells.pixels)])
+            if job.survey:
+                if um not in job.writers:
+                    about = (self._store.settings, job.survey.facts, job.survey.grids[um])
+                    job.writers[um] = FeatureWriter(job.result.files[um], job.keys[um], *about)
+                job.writers[um].append(own)
+                meter.count(own)

@@ -1,0 +1,71 @@
+"""The encoder in int8, for CPUs, through ONNX Runtime."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor
+
+from .cells import Cells, Preparation
+from .patterns import stained_pattern
+from .pooling import Pooled
+from .weights import Weights
+
+_CALIBRATION_BATCHES, _BATCH = 12, 4
+
+
+class _ChannelsLast(torch.nn.Module):
+    """Takes pixels in the order in which they lie in memory, which is also ONNX Runtime's own for int8."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        features: Tensor = self.network(images.permute(0, 3, 1, 2))
+        return features
+
+
+def quantise(weights: Weights, stages: bool, path: Path) -> None:
+    """Ranges come from synthetic pictures, so the result does not change as a cohort grows."""
+    from onnxruntime import quantization
+
+    prepare = Preparation(weights, torch.device("cpu"), torch.float32)
+    patterns = np.stack([stained_pattern(weights.input_px, seed) for seed in range(_CALIBRATION_BATCHES * _BATCH)])
+    batches = prepare([Cells(torch.from_numpy(patterns))], len(patterns)).permute(0, 2, 3, 1).split(_BATCH)
+    feeds = iter([{"images": batch.numpy()} for batch in batches])
+
+    class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> dict[str, object] | None:
+            return next(feeds, None)  # type: ignore[arg-type]
+
+    network = _ChannelsLast(Pooled(weights.network(), stages)).eval()
+    convolutional = sum(isinstance(module, torch.nn.Conv2d) for module in network.modules()) > 1
+    with tempfile.TemporaryDirectory() as folder:
+        exported = Path(folder, "float.onnx")
+        torch.onnx.export(
+            network, (batches[0],), exported, input_names=["images"], dynamic_shapes=({0: "cells"},), verbose=False
+        )
+        if convolutional:
+            quantization.quantize_static(
+                exported,
+                path,
+                Calibration(),
+                op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Transpose"],
+                per_channel=True,
+                activation_type=quantization.QuantType.QUInt8,
+                # Without VNNI instructions, sums of full-range products saturate.
+                reduce_range=True,
+            )
+        else:  # a transformer's activations have outliers that no fixed range holds
+            quantization.quantize_dynamic(exported, path, ["MatMul", "Gemm"], per_channel=True, reduce_range=True)
+
+
+def load_quantised(path: Path, threads: int) -> Callable[[Tensor], Tensor]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda images: torch.from_numpy(session.run(None, {"images": images.permute(0, 2, 3, 1).numpy()})[0])
