@@ -85,9 +85,9 @@ def _from_text(path: Path, known: set[str]) -> Sheet:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise _not_utf8(path) from error
+        raise _not_utf8(path, "is not UTF-8 text") from error
     if "\0" in text:
-        raise _not_utf8(path)
+        raise _not_utf8(path, "holds NUL bytes, so it is damaged or is not UTF-8 text")
     text = text.rstrip(DELIMITERS + "\n\x1a")  # Excel writes out rows that were only ever formatted
     check_size(path, rows=text.count("\n") + 1, cells=max(map(text.count, DELIMITERS)))
     if stated := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
@@ -111,9 +111,9 @@ def _from_text(path: Path, known: set[str]) -> Sheet:
     return sheet
 
 
-def _not_utf8(path: Path) -> SlideopsError:
+def _not_utf8(path: Path, fault: str) -> SlideopsError:
     return SlideopsError(
-        f"{path.name} is not UTF-8 text: its encoding may be UTF-16 (“Unicode Text”) or a code page such as "
+        f"{path.name} {fault}: its encoding may be UTF-16 (“Unicode Text”) or a code page such as "
         "Windows-1252. In Excel, save it as “CSV UTF-8” or as xlsx."
     )
 

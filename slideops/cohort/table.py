@@ -69,9 +69,7 @@ def read_labels(source: TableSource) -> pd.DataFrame:
     scales = _parsed(slides, MPP.find(slides.columns, slides.name), parse_mpp)
 
     rows = []
-    for number, slide, patient, own, mpp in zip(
-        slides.numbers, slide_ids, patients, entries, scales, strict=True
-    ):
+    for number, slide, patient, own, mpp in zip(slides.numbers, slide_ids, patients, entries, scales, strict=True):
         said = [own, *joined.get(patient_key(own.patient), [])]
         labels = sorted({classes[entry.label_cell] for entry in said} - {""})
         splits = sorted({entry.split for entry in said} - {""})
@@ -162,18 +160,14 @@ def _parsed(sheet: Sheet, column: str | None, parse: Callable[[str], T]) -> list
 def _open(source: TableSource) -> _Tables:
     named = [source.slide_column, source.label_column, source.patient_column]
     paths = [source.path] if source.patients is None else [source.path, source.patients]
-    found = sorted(
-        ((path, read_sheet(path, named)) for path in paths), key=lambda t: _slide_rank(t[1], source)
-    )
+    found = sorted(((path, read_sheet(path, named)) for path in paths), key=lambda t: _slide_rank(t[1], source))
     slides, patients = found[0][1], found[1][1] if source.patients else None
     sheets = [sheet for _, sheet in found]
 
     free = [name for name in slides.columns if source.slide_column or name not in named]
     slide_column = SLIDE.require(free, slides.name, source.slide_column, _file_name_hint(slides))
     patient_column, join_column = _patient_columns(source, slides, patients, slide_column)
-    free = [
-        name for s in sheets for name in s.columns if name not in (slide_column, patient_column, join_column)
-    ]
+    free = [name for s in sheets for name in s.columns if name not in (slide_column, patient_column, join_column)]
     advice = "" if patients else " (give a patient table with --patients if the labels are in one)"
     label_column = LABEL.require(free, " or ".join(s.name for s in sheets), source.label_column, advice)
     resolved = TableSource(
@@ -202,9 +196,7 @@ def _patient_columns(
     if patients is not None:
         only_there = PATIENT.matches(patients.columns, given) and not PATIENT.matches(free, given)
         column = PATIENT.require(free, slides.name, None if only_there else given)
-        same = next(
-            (name for name in (given, column) if name and PATIENT.matches(patients.columns, name)), None
-        )
+        same = next((name for name in (given, column) if name and PATIENT.matches(patients.columns, name)), None)
         return column, PATIENT.require(patients.columns, patients.name, same)
     # A patient column wins over --one-slide-per-patient: ignoring it could put a patient on both sides.
     if source.one_slide_per_patient and given is None:

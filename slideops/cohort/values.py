@@ -13,6 +13,7 @@ NO_VALUE = {
     "notevaluated", "notknown", "notperformed", "notreported", "nottested",
 }  # fmt: skip
 FORMULA_ERROR = re.compile(r"#(N/A|NV|NAME\?|[A-Z/0]+!)")
+MICRONS = re.compile(r"\+?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/px|/pixel)?)?")
 SPLITS = {
     "train": "train", "training": "train", "val": "train", "valid": "train", "validation": "train",
     "test": "test", "testing": "test", "holdout": "test", "heldout": "test",
@@ -22,7 +23,7 @@ SPLITS = {
 
 def label_key(text: str) -> str:
     """Equal for spellings of one class: `Tumor` and `tumor `, `1` and `1.0`, `non-tumor` and `non tumor`."""
-    tidy = _tidy(unicodedata.normalize("NFKC", text)).casefold()
+    tidy = _tidy(unicodedata.normalize("NFKC", text)).casefold().removesuffix(".")
     return re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", tidy)
 
 
@@ -43,9 +44,7 @@ def commonest(texts: Iterable[str], key: Callable[[str], str]) -> dict[str, str]
     """Maps each text to the commonest one with the same key, whatever their order."""
     counts = Counter(texts)
     chosen: dict[str, str] = {}
-    return {
-        text: chosen.setdefault(key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))
-    }
+    return {text: chosen.setdefault(key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))}
 
 
 def says_nothing(cell: str) -> bool:
@@ -63,9 +62,7 @@ def parse_split(cell: str) -> str:
 def parse_mpp(cell: str) -> float:
     if says_nothing(cell):
         return math.nan
-    number = re.fullmatch(
-        r"\+?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/px|/pixel)?)?", cell.casefold()
-    )
+    number = MICRONS.fullmatch(unicodedata.normalize("NFKC", cell).casefold())
     mpp = float(number[1].replace(",", ".")) if number else math.nan
     if not 0 < mpp < math.inf:
         raise ValueError("Write the microns per pixel as a number above 0, such as 0.25, or leave it blank")

@@ -104,9 +104,7 @@ class _Extent:
                     self.column = self.column * 26 + ord(letter) - ord("@")
         elif self.tag in ("v", "is"):
             self.height, self.width = max(self.height, self.row), max(self.width, self.column)
-            check_size(
-                self.path, size=self.size, rows=self.height, cells=self.cells + self.height * self.width
-            )
+            check_size(self.path, size=self.size, rows=self.height, cells=self.cells + self.height * self.width)
 
     def on_text(self, text: str) -> None:
         if self.cell_type == "si":

@@ -16,9 +16,7 @@ def read_asap(root: Element) -> list[Layer]:
     colours = {group.get("Name"): group.get("Color") for group in root.iterfind("AnnotationGroups/Group")}
     regions, negatives = [], []
     for annotation in root.iterfind("Annotations/Annotation"):
-        vertices = sorted(
-            annotation.iterfind("Coordinates/Coordinate"), key=lambda v: number(v.get("Order", "0"))
-        )
+        vertices = sorted(annotation.iterfind("Coordinates/Coordinate"), key=lambda v: number(v.get("Order", "0")))
         shape = Polygon() if annotation.get("Type") in MARKERS else polygon(xml_points(vertices))
         group = annotation.get("PartOfGroup", "None")
         if group.casefold() in EXCLUDING_GROUPS:

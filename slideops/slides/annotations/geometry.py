@@ -104,6 +104,4 @@ def _refuse_scribble(vertices: Points) -> None:
     for start in range(0, len(edges), step):
         allowed -= tree.query(edges[start : start + step]).shape[1]
         if allowed < 0:
-            raise ValueError(
-                "an outline crosses itself too often to enclose an area; are its vertices in order?"
-            )
+            raise ValueError("an outline crosses itself too often to enclose an area; are its vertices in order?")

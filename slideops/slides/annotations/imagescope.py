@@ -73,9 +73,7 @@ def _readings(kind: str | None, vertices: Points) -> list[tuple[Area, float]]:
     """
     if len(vertices) == 2:
         oval, box = ellipse(vertices), rectangle(vertices)
-        shapes = (
-            [oval, box] if kind == ELLIPSE else [box, oval] if kind == RECTANGLE else [Polygon(), oval, box]
-        )
+        shapes = [oval, box] if kind == ELLIPSE else [box, oval] if kind == RECTANGLE else [Polygon(), oval, box]
         return [(shape, shape.area) for shape in shapes]
     drawn = (polygon(vertices), Polygon(vertices).area)  # stated as drawn, before any repair
     if len(vertices) != 4:

@@ -27,21 +27,15 @@ def read_regions(path: Path, slide_size: tuple[int, int] | None = None) -> list[
     try:
         _check_limit(path.stat().st_size, MAX_BYTES, "bytes")
         data = path.read_bytes()
-        drawn = subtract_negatives(
-            _from_json(data) if path.suffix.lower().endswith("json") else _from_xml(data)
-        )
+        drawn = subtract_negatives(_from_json(data) if path.suffix.lower().endswith("json") else _from_xml(data))
     except OSError as error:
         raise SlideError(f"Cannot read the annotations in {path}: {error.strerror}.") from error
     except (ValueError, RecursionError, shapely.errors.ShapelyError) as error:
         raise SlideError(f"Cannot use the annotations in {path.name}: {error}. {EXPORT}") from error
     regions = [region for region in drawn if not region.shape.is_empty]
     if not regions:
-        held = (
-            "only points, rulers, open lines or detections" if drawn else "no outline, or only negative ones"
-        )
-        raise SlideError(
-            f"{path.name} holds {held}. Draw a closed outline around each area, or remove the file."
-        )
+        held = "only points, rulers, open lines or detections" if drawn else "no outline, or only negative ones"
+        raise SlideError(f"{path.name} holds {held}. Draw a closed outline around each area, or remove the file.")
     return regions if slide_size is None else [_clipped(region, slide_size, path) for region in regions]
 
 
@@ -64,9 +58,7 @@ def _from_xml(data: bytes) -> list[Layer]:
     except DefusedXmlException as error:
         raise ValueError("it has a DOCTYPE, and XML entities are not allowed") from error
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise ValueError(
-            f"it is damaged, is not XML, or is not in the encoding it declares ({error})"
-        ) from error
+        raise ValueError(f"it is damaged, is not XML, or is not in the encoding it declares ({error})") from error
     match root.tag:
         case "ASAP_Annotations":
             return read_asap(root)
@@ -79,9 +71,7 @@ def _from_xml(data: bytes) -> list[Layer]:
 
 def _check_limit(count: int, limit: int, unit: str) -> None:
     if count > limit:
-        raise ValueError(
-            f"it is past the limit of {limit:,} {unit}; leave out detections and simplify outlines"
-        )
+        raise ValueError(f"it is past the limit of {limit:,} {unit}; leave out detections and simplify outlines")
 
 
 def _clipped(region: Region, slide_size: tuple[int, int], path: Path) -> Region:
