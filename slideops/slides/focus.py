@@ -4,10 +4,17 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-BLURRED_BELOW = 0.1
+BLURRED_BELOW = 0.46
 
 
 def sharpness(cell: NDArray[np.uint8]) -> float:
+    """Contrast within nuclei over contrast between them, for RGB tissue at about 0.5 µm/px.
+
+    Stain strength cancels in the ratio. The finest detail is left out, as it is mostly sensor and JPEG noise.
+    """
     grey = cv2.cvtColor(cell, cv2.COLOR_RGB2GRAY).astype(np.float32)
-    fine, medium, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (1, 2, 8))
-    return float((fine - medium).std() / ((medium - coarse).std() + 1e-3))
+
+    def contrast(finest: float, coarsest: float) -> float:
+        return float(np.std(cv2.GaussianBlur(grey, (0, 0), finest) - cv2.GaussianBlur(grey, (0, 0), coarsest)))
+
+    return contrast(1, 1.5) / max(contrast(3, 4), 0.01)

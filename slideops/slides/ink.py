@@ -23,7 +23,8 @@ def find_ink(density: Density) -> Mask:
 
     # Eosin and blood let more blue than green through, and DAB absorbs red.
     reddish = (warm > 0.04) & (blue > 0.66 * green) & (red < 0.4 * green)
-    pen_red = (blue > 0.85 * green) & (red < 0.3 * green) & ((warm > 1.4) | (flat & (warm > 0.4)))
+    pure_red = (blue > 0.85 * green) & ((warm > 1.4) | (flat & (warm > 0.4)))
+    pen_red = (red < 0.3 * green) & (pure_red | ((blue > 0.75 * green) & (warm > 1.8)))
     ink |= _stroke(reddish & pen_red, reddish & (warm > 0.25), reddish)
 
     greyish = (neutral > 0.2) & (colour < 0.65 * neutral)

@@ -29,7 +29,7 @@ class Density:
 
 def measure(pixels: NDArray[np.uint8], glass: NDArray[np.float64]) -> Density:
     smooth, flat = _smooth(pixels)
-    tables = np.log(glass[:, None] / np.arange(256).clip(4)).astype(np.float32)
+    tables = np.log(glass[:, None] / np.arange(256).clip(4)).clip(0).astype(np.float32)
     channels = zip(cv2.split(smooth), tables, strict=True)
     red, green, blue = (np.asarray(cv2.LUT(channel, table), np.float32) for channel, table in channels)
     neutral = np.minimum(np.minimum(red, green), blue)
@@ -51,7 +51,7 @@ def glass_colour(overview: NDArray[np.uint8]) -> NDArray[np.float64]:
     tint = np.median(pixels[brightest], axis=0).clip(1)
     red, green, blue = np.log(tint)
     pink = (red + blue) / 2 - green
-    if flat[brightest].mean() < 0.5 or pink > 0.09:  # the palest tissue, not glass
+    if flat[brightest].mean() < 0.5 or pink > 0.075:  # the palest tissue, not glass
         if scanned.mean() < 0.98:
             return WHITE
         tint[1] *= np.exp(max(pink, 0))
