@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from slideops.cohort.columns import TableSource
 from slideops.cohort.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS
-from slideops.cohort.table import label_key, read_labels, read_reference_labels, resolve_columns
+from slideops.cohort.table import label_key, read_batch_table, read_labels, resolve_columns
 from slideops.errors import SlideopsError
 
 HEADER = "slide_id,patient_id,label\n"
@@ -221,9 +221,13 @@ def test_tables_that_do_not_fit_together_are_refused(tmp_path, patients, cause):
 
 def test_reference_labels_need_no_patient(tmp_path):
     path = save(tmp_path, "slide,MSI\n007,high\n7,NA\n8,high\n8,High\n")
-    assert read_reference_labels(path, "MSI") == {"007": "high", "8": "high"}
+    assert read_batch_table(path, "MSI")[["slide_id", "label"]].to_numpy().tolist() == [
+        ["007", "high"],
+        ["7", ""],
+        ["8", "high"],
+    ]
     with pytest.raises(SlideopsError, match="row 3: slide a"):
-        read_reference_labels(save(tmp_path, "slide,label\na,x\na,y\n"))
+        read_batch_table(save(tmp_path, "slide,label\na,x\na,y\n"))
 
 
 IDS = st.text("0123456789abeE.,;|\t\"' =-é字", min_size=1, max_size=8).map(str.strip).filter(bool)

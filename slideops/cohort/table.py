@@ -19,7 +19,7 @@ __all__ = [
     "label_key",
     "patient_key",
     "read_labels",
-    "read_reference_labels",
+    "read_batch_table",
     "resolve_columns",
 ]
 
@@ -85,21 +85,30 @@ def read_labels(source: TableSource) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def read_reference_labels(path: Path, label_column: str | None = None) -> dict[str, str]:
-    """Slide id → label, for the slides that have one."""
+def read_batch_table(path: Path, label_column: str | None = None) -> pd.DataFrame:
+    """What a table says of slides to be scored: slide_id, patient_id, label and mpp. Only the first is needed."""
     sheet = read_sheet(path, [label_column])
-    label_column = LABEL.require(sheet.columns, sheet.name, label_column)
+    label_column = LABEL.find(sheet.columns, sheet.name, label_column) or LABEL.find(sheet.columns, sheet.name)
     slide_column = SLIDE.require([name for name in sheet.columns if name != label_column], sheet.name)
-    cells = sheet.column(label_column)
-    classes = classes_of(cells)
-    labels: dict[str, str] = {}
-    for number, slide, cell in zip(sheet.numbers, sheet.column(slide_column), cells, strict=True):
-        if slide and classes[cell] and labels.setdefault(slide, classes[cell]) != classes[cell]:
-            raise SlideopsError(
-                f"{sheet.name}, row {number}: slide {slide} is labelled {cell!r} here and "
-                f"{labels[slide]!r} above. Keep one."
-            )
-    return labels
+    entries = _entries(sheet, PATIENT.find(sheet.columns, sheet.name), label_column)
+    classes = classes_of(entry.label_cell for entry in entries)
+    spelling = commonest([entry.patient for entry in entries], patient_key)
+    table = pd.DataFrame(
+        {
+            "slide_id": sheet.column(slide_column),
+            "patient_id": [spelling[entry.patient] for entry in entries],
+            "label": [classes[entry.label_cell] for entry in entries],
+            "mpp": _parsed(sheet, MPP.find(sheet.columns, sheet.name), parse_mpp),
+        },
+        index=sheet.numbers,
+    )
+    table = table[table.slide_id != ""].drop_duplicates()
+    if len(repeated := table[table.slide_id.duplicated()]):
+        raise SlideopsError(
+            f"{sheet.name}, row {repeated.index[0]}: slide {repeated.slide_id.iloc[0]} is listed above with "
+            "other values. Keep one."
+        )
+    return table
 
 
 def _note(slide: str, patient: str, said: list[_Entry], labels: list[str], needs_join: bool) -> str:

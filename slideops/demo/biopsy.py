@@ -71,9 +71,7 @@ def _bend_and_turn(rng: Random, pixels: Pixels, tissue: Pixels, lesion: Pixels) 
     x = np.arange(-520, 520, dtype=np.int32)
     along = (x * cos + x[:, None] * sin) // ONE
     down = (x[:, None] * cos - x * sin) // ONE - along * along // curl
-    source = cv2.merge(
-        [(mirror * along + tissue.shape[1] // 2).astype(np.int16), (down + 280).astype(np.int16)]
-    )
+    source = cv2.merge([(mirror * along + tissue.shape[1] // 2).astype(np.int16), (down + 280).astype(np.int16)])
 
     def move(image: Pixels, source: Pixels, outside: tuple[int, ...]) -> Pixels:
         return cv2.remap(image, source, np.empty(0), cv2.INTER_NEAREST, borderValue=outside)
@@ -86,10 +84,6 @@ def _bend_and_turn(rng: Random, pixels: Pixels, tissue: Pixels, lesion: Pixels) 
 
 def _stain(rng: Random, site: int) -> Pixels:
     """A table for each channel that deepens or fades the dyes and leaves glass as it is."""
-    percent = (
-        rng.randint(84, 113)
-        + rng.randint((-14, -7, -12), (15, 8, 13))
-        + np.array([(-5, 0, 2), (7, 0, -4)][site])
-    )
+    percent = rng.randint(84, 113) + rng.randint((-14, -7, -12), (15, 8, 13)) + np.array([(-5, 0, 2), (7, 0, -4)][site])
     table = GLASS[0] - (GLASS[0] - np.arange(256)[:, None]) * percent // 100
     return np.asarray(table.clip(0, 255).astype(np.uint8)[None])

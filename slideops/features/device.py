@@ -31,3 +31,13 @@ def pinned(memory: NDArray[np.uint8]) -> Iterator[None]:
         yield
     finally:
         runtime.cudaHostUnregister(memory.ctypes.data)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

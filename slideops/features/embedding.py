@@ -11,4 +11,4 @@ def embed(slides: Sequence[Slide], store: Store, sizes: Sequence[float]) -> Iter
     from .pipeline import Pipeline
 
     with Pipeline(store) as pipeline:
-        yield from pipeline.run(slides, sizes)
+        yield from pipeline.run(slides, store.folder, sizes)

@@ -51,16 +51,15 @@ class Encoder:
         self.backlog = self.lanes * (2 if self.on_gpu else 8)
 
     def __enter__(self) -> Self:
-        self._callers_threads = torch.get_num_threads()
-        torch.set_num_threads(self._threads)
         self._pool = ThreadPoolExecutor(self.lanes, initializer=self._enter_lane)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(self._callers_threads)
 
     def _enter_lane(self) -> None:
+        torch.get_num_threads()  # a thread's first call takes the global number, which would undo the next line
+        torch.set_num_threads(self._threads)
         if self.on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
 

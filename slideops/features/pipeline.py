@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from ..slides.slide import Slide
 from ..slides.survey import Survey, identify, survey
 from ..slides.workers import Readers, ahead, usable_cores
 from .cells import Cells, cut_block
-from .device import device_for, pinned
+from .device import device_for, one_thread, pinned
 from .encoder import Encoder
 from .meter import Meter
 from .store import Embedded, Store
@@ -66,6 +67,8 @@ class _Piece:
 
 
 class Pipeline:
+    """Its readers and encoder serve any number of runs, one at a time, until a run is abandoned or it is closed."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._device = device_for(store.settings)
@@ -92,8 +95,13 @@ class Pipeline:
             self._stack.enter_context(pinned(self._canvases.memory))
         return self._stack.enter_context(Encoder(self._store.weights, self._store.settings))
 
-    def run(self, slides: Sequence[Slide], sizes: Sequence[float]) -> Iterator[Embedded]:
+    def run(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Iterator[Embedded]:
         """One result for each slide, in order. `sizes` are those of the store's cell sizes that are wanted."""
+        self._store = replace(self._store, folder=folder)
+        with one_thread():  # the cores are for the lanes and the readers
+            yield from self._run(slides, sizes)
+
+    def _run(self, slides: Sequence[Slide], sizes: Sequence[float]) -> Iterator[Embedded]:
         meter = Meter(slides, self._store)
         jobs = self._surveyed(ahead(self._started(slides, sizes), self._readers.count), meter)
         blocks = ahead(self._decoding(jobs), self._canvases.count - 1)

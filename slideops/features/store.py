@@ -11,15 +11,13 @@ from numpy.typing import NDArray
 
 from ..errors import SlideError, SlideopsError
 from ..files import digest_files, digest_of, file_name
-from ..slides.facts import Facts
+from ..slides.facts import PREPROCESSING_VERSION, Facts
 from ..slides.grid import Layout
 from ..slides.slide import Slide
 from .settings import FeatureSettings
 from .weights import Weights
 
 FORMAT_VERSION = 1
-# Raise this with any change to reading, tissue detection, the grid or resampling that moves a feature.
-PREPROCESSING_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -32,10 +30,12 @@ class Bag:
     side: int  # level-0 pixels
 
 
-def read_bag(path: Path) -> Bag:
+def read_bag(path: Path, sample: int | None = None) -> Bag:
+    """With `sample`, the features of at most that many evenly spaced cells."""
     with _opened(path) as file:
         coords = file["coords"]
-        return Bag(file["features"][:], coords[:], file["places"][:], int(coords.attrs["patch_size_level0"]))
+        rows = slice(sample) if not sample else slice(None, None, -(-len(coords) // sample))
+        return Bag(file["features"][rows], coords[:], file["places"][:], int(coords.attrs["patch_size_level0"]))
 
 
 def read_mean(path: Path) -> NDArray[np.float32]:

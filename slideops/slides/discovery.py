@@ -33,13 +33,13 @@ def is_slide_name(name: str) -> bool:
     return name.lower().endswith(SCANS + TIFFS + PHOTOS)
 
 
-def find_slides(sources: Iterable[Path]) -> Found:
-    """The slides that are named, or lie anywhere under the folders that are."""
+def find_slides(sources: Iterable[Path], skipping: Path | None = None) -> Found:
+    """The slides that are named, or lie anywhere under the folders that are, except under `skipping`."""
     named = [source.absolute() for source in sources]
     for source in named:
         if not source.exists():
             raise SlideopsError(f"{source} does not exist. Check the path.")
-    files = list(dict.fromkeys(file for source in named for file in _walk(source)))
+    files = list(dict.fromkeys(file for source in named for file in _walk(source, skipping)))
     slides = _dicom_slides([file for file in files if file.suffix.lower() == ".dcm"])
     given = set(named)
     slides += [
@@ -73,11 +73,11 @@ def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide
     return annotated
 
 
-def _walk(source: Path) -> Iterator[Path]:
+def _walk(source: Path, skipping: Path | None = None) -> Iterator[Path]:
     if not source.is_dir():
         yield source
         return
-    seen = set()
+    seen = {skipping and skipping.resolve()}
     for folder, folders, names in os.walk(source, onerror=_unreadable, followlinks=True):
         seen.add(Path(folder).resolve())
         folders[:] = sorted(f for f in folders if _wanted(f) and Path(folder, f).resolve() not in seen)

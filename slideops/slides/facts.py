@@ -1,6 +1,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+# Raise this with any change to reading, tissue detection, the grid or resampling that moves a fact or a feature.
+PREPROCESSING_VERSION = 1
+
 
 @dataclass(frozen=True)
 class Facts:

@@ -1,3 +1,4 @@
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,6 +29,10 @@ class Slide:
     def stamp(self) -> str:
         """Changes when the files do, at no cost of reading them."""
         return digest_of(self._statuses())
+
+    def changed_within(self, seconds: float) -> bool:
+        """By the time of any change, which a copy that keeps the original's date cannot set back."""
+        return seconds > 0 and any(time.time() - file.stat().st_ctime < seconds for file in self.files if file.exists())
 
     def with_digest(self) -> "Slide":
         return self if self.digest else replace(self, digest=digest_files(self.files))

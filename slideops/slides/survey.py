@@ -1,6 +1,9 @@
 """The first look at a slide: its scale, tissue, quality and cells."""
 
+import math
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -10,14 +13,18 @@ from ..errors import NoTissueError, SlideError
 from .facts import Facts
 from .focus import sharpness
 from .grid import Grid, Layout, lay_grids
-from .readers.base import Box, Pixels, Reader
+from .pixels import read_squares
+from .readers.base import Box, Pixels
 from .readers.opening import open_reader
 from .scale import resolve_mpp
 from .slide import Slide
 from .tissue import Tissue, find_tissue, overview_shrink
 from .view import View
 
-_FOCUS_SAMPLES = 5
+if TYPE_CHECKING:
+    from .annotations.region import Region
+
+_FOCUS_SAMPLES, _FOCUS_PX, _FOCUS_MPP = 5, 224, 0.5
 _COLOUR_SAMPLES = 250_000
 
 
@@ -42,6 +49,21 @@ def identify(slide: Slide) -> tuple[Slide, float]:
     return slide.with_digest(), mpp
 
 
+def examine(slide: Slide, layout: Layout) -> tuple[Slide, Facts]:
+    """All that validation asks of a slide, and its digest."""
+    facts = survey(slide, layout).facts
+    if slide.annotations:
+        regions_of(slide)
+    return slide.with_digest(), facts
+
+
+def regions_of(slide: Slide) -> "list[Region]":
+    from .annotations.reading import read_regions
+
+    reader = open_reader(slide.path)
+    return read_regions(slide.annotations, reader.levels[0][:2], reader.bounds[:2]) if slide.annotations else []
+
+
 def survey(slide: Slide, layout: Layout) -> Survey:
     reader = open_reader(slide.path)
     mpp = resolve_mpp(slide, reader.mpp)
@@ -58,7 +80,7 @@ def survey(slide: Slide, layout: Layout) -> Survey:
         mpp=mpp,
         tissue_fraction=np.count_nonzero(overview.mask) / overview.mask.size,
         ink_fraction=np.count_nonzero(overview.tissue.ink) / overview.mask.size,
-        sharpness=_sharpness(reader, finest, overview),
+        sharpness=_sharpness(slide.path, mpp, overview, reader.bounds),
         colour=cv2.mean(np.ascontiguousarray(pixels), np.ascontiguousarray(mask).view(np.uint8))[:3],
         cells=len(finest),
     )
@@ -72,18 +94,16 @@ def read_overview(slide: Slide, layout: Layout) -> Overview:
     box = view.cover(reader.bounds)
     pixels = view.read(reader, box)
     tissue = find_tissue(pixels, mpp * view.downsample)
-    mask = tissue.mask & _region_mask(slide, layout, reader, view, box) if layout.region else tissue.mask
+    mask = tissue.mask & _region_mask(slide, layout, view, box) if layout.region else tissue.mask
     return Overview(view, pixels, tissue, mask)
 
 
-def _region_mask(slide: Slide, layout: Layout, reader: Reader, view: View, box: Box) -> NDArray[np.bool_]:
+def _region_mask(slide: Slide, layout: Layout, view: View, box: Box) -> NDArray[np.bool_]:
     import shapely
 
-    from .annotations.reading import read_regions
     from .annotations.region import region_class
 
-    regions = read_regions(slide.annotations, reader.levels[0][:2]) if slide.annotations else []
-    shapes = [r.shape for r in regions if region_class(r, dict.fromkeys(layout.region, "region"))]
+    shapes = [r.shape for r in regions_of(slide) if region_class(r, dict.fromkeys(layout.region, "region"))]
     if not shapes:
         raise SlideError(
             f"it has no region '{layout.region[0]}', to which the grid is restricted. "
@@ -96,15 +116,15 @@ def _region_mask(slide: Slide, layout: Layout, reader: Reader, view: View, box: 
     return mask.view(bool)
 
 
-def _sharpness(reader: Reader, grid: Grid, overview: Overview) -> float:
-    """The median over a few cells, of those whose centre is on tissue."""
-    centres = (grid.coords + grid.level0_side / 2 - reader.bounds[:2]) / overview.view.downsample
-    x, y = np.minimum(centres.astype(int), np.array(overview.mask.shape[::-1]) - 1).T
-    corners = grid.corners[overview.mask[y, x]] if overview.mask[y, x].any() else grid.corners
-    whole = grid.view.cover(reader.bounds)
-    values = []
-    for index in np.unique(np.linspace(0, len(corners) - 1, _FOCUS_SAMPLES + 2).astype(int)[1:-1]):
-        left, top = corners[index].tolist()
-        width, height = whole.x + whole.width - left, whole.y + whole.height - top
-        values.append(sharpness(grid.view.read(reader, Box(left, top, min(grid.side, width), min(grid.side, height)))))
-    return float(np.median(values))
+def _sharpness(path: Path, mpp: float, overview: Overview, bounds: Box) -> float:
+    """The median over a few squares that lie as far inside the tissue as any."""
+    side = min(_FOCUS_PX * _FOCUS_MPP / mpp, bounds.width, bounds.height)
+    step = max(1, math.ceil(side / overview.view.downsample))
+    rows, columns = (max(1, length // step) for length in overview.mask.shape)
+    whole_squares = overview.mask[: rows * step, : columns * step].view(np.uint8) * np.uint8(255)
+    share = cv2.resize(whole_squares, (columns, rows), interpolation=cv2.INTER_AREA)
+    places = np.argwhere(share >= 0.8 * share.max())[:, ::-1]
+    places = places[np.unique(np.linspace(0, len(places) - 1, _FOCUS_SAMPLES + 2).astype(int)[1:-1])]
+    centres = places * step * overview.view.downsample + side / 2 + bounds[:2]
+    squares = read_squares(path, centres, side, max(1, round(side * mpp / _FOCUS_MPP)))
+    return float(np.median([sharpness(square) for square in squares]))

@@ -28,7 +28,9 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    from joblib import cpu_count  # which knows of affinity and of containers' quotas
+
+    return int(os.environ.get("SLIDEOPS_CORES") or cpu_count())
 
 
 def ahead(items: Iterable[T], count: int) -> Iterator[T]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import shapely
 from defusedxml import DefusedXmlException, ElementTree
+from shapely.affinity import translate
 
 from ...errors import SlideError
 from .asap import read_asap
@@ -15,19 +16,21 @@ from .imagescope import read_imagescope
 from .qupath import read_qupath
 from .region import Region
 
-SUFFIXES: tuple[str, ...] = (".xml", ".geojson", ".json", ".annotations")
 MAX_BYTES = 100_000_000
 MAX_VERTICES = 1_000_000
 MAX_REGIONS = 50_000
 EXPORT = "Export the annotations again as ImageScope XML, QuPath GeoJSON or ASAP XML."
 
 
-def read_regions(path: Path, slide_size: tuple[int, int] | None = None) -> list[Region]:
+def read_regions(
+    path: Path, slide_size: tuple[int, int] | None = None, scanned_from: tuple[int, int] = (0, 0)
+) -> list[Region]:
     """At least one region. With the slide's width and height, each is checked against it and clipped."""
+    is_qupath = path.suffix.lower().endswith("json")
     try:
         _check_limit(path.stat().st_size, MAX_BYTES, "bytes")
         data = path.read_bytes()
-        drawn = subtract_negatives(_from_json(data) if path.suffix.lower().endswith("json") else _from_xml(data))
+        drawn = subtract_negatives(_from_json(data) if is_qupath else _from_xml(data))
     except OSError as error:
         raise SlideError(f"Cannot read the annotations in {path}: {error.strerror}.") from error
     except (ValueError, RecursionError, shapely.errors.ShapelyError) as error:
@@ -36,6 +39,8 @@ def read_regions(path: Path, slide_size: tuple[int, int] | None = None) -> list[
     if not regions:
         held = "only points, rulers, open lines or detections" if drawn else "no outline, or only negative ones"
         raise SlideError(f"{path.name} holds {held}. Draw a closed outline around each area, or remove the file.")
+    if is_qupath and any(scanned_from):  # QuPath counts from the corner of the scanned area
+        regions = [replace(region, shape=translate(region.shape, *scanned_from)) for region in regions]
     return regions if slide_size is None else [_clipped(region, slide_size, path) for region in regions]
 
 

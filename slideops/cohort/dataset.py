@@ -1,0 +1,62 @@
+"""The layout of data/: slides/, annotations/, labels.csv and splits.csv. It says all that training needs."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from ..errors import SlideopsError
+from ..slides.discovery import find_slides, with_annotations
+from ..slides.slide import Slide
+from .ledger import Ledger
+
+FORMAT_VERSION = 1
+SLIDES, ANNOTATIONS, LABELS, SPLITS, FORMAT = "slides", "annotations", "labels.csv", "splits.csv", "format_version"
+
+
+@dataclass(frozen=True)
+class Entry:
+    slide: Slide  # with its digest and its resolved scale
+    patient: str
+    label: str
+    site: str
+    side: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    version: str
+    entries: list[Entry]
+
+    @classmethod
+    def read(cls, folder: Path, version: str, ledger: Ledger) -> "Dataset":
+        slides = {slide.slide_id: slide for slide in stored_slides(folder)}
+        entries = [
+            Entry(
+                ledger.digested(replace(slides[row.file], slide_id=row.slide_id, mpp=float(row.mpp))),
+                row.patient_id,
+                row.label,
+                row.site,
+                row.split,
+            )
+            for row in _read(folder, LABELS).itertuples()
+        ]
+        ledger.save()
+        return cls(version, entries)
+
+
+def stored_slides(folder: Path) -> list[Slide]:
+    if not (folder / SLIDES).is_dir():
+        return []
+    annotations = folder / ANNOTATIONS
+    return with_annotations(find_slides([folder / SLIDES]).slides, annotations if annotations.is_dir() else None)
+
+
+def stored_sides(folder: Path) -> dict[str, str]:
+    return dict(_read(folder, SPLITS).itertuples(index=False)) if (folder / SPLITS).exists() else {}
+
+
+def _read(folder: Path, name: str) -> pd.DataFrame:
+    if int((folder / FORMAT).read_text(encoding="utf-8")) > FORMAT_VERSION:
+        raise SlideopsError(f"{folder} was written by a newer slideops. Upgrade to open it.")
+    return pd.read_csv(folder / name, dtype=str, keep_default_na=False)

@@ -1,0 +1,104 @@
+"""The Great Expectations suite that a cohort must pass before it is versioned or trained on."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import great_expectations as gx
+import pandas as pd
+from great_expectations import expectations as expect
+from great_expectations.data_context.types.base import ProgressBarsConfig
+
+from .gathering import Gathered, Remark
+from .splits import TRAIN
+from .values import patient_key
+
+LEAST_TRAINING_PATIENTS = 2  # of a class: one to learn from while the other is predicted
+
+
+@dataclass(frozen=True)
+class _Check:
+    expectation: expect.Expectation
+    message: Callable[[Any], str]  # given the row that failed
+
+
+def _checks(by_patient: bool) -> list[_Check]:
+    def single(column: str) -> expect.Expectation:
+        return expect.ExpectColumnValuesToBeBetween(column=column, max_value=1)
+
+    checks = [
+        _Check(expect.ExpectColumnValuesToBeNull(column="failure"), lambda row: str(row.failure)),
+        _Check(
+            expect.ExpectColumnValuesToBeUnique(column="content"),
+            lambda row: f"the same image is listed more than once, as {row.listed_as}. Keep one row",
+        ),
+        _Check(
+            single("splits_given"),
+            lambda row: f"patient {row.patient_id} is on more than one side of the split. Keep each patient on one",
+        ),
+        _Check(
+            expect.ExpectColumnPairValuesToBeEqual(
+                column_A="split", column_B="side", ignore_row_if="either_value_is_missing"
+            ),
+            lambda row: (
+                f"patient {row.patient_id} is already on the {row.side} side, and cannot move to {row.split}. "
+                "Correct or clear the row's split"
+            ),
+        ),
+        _Check(
+            expect.ExpectColumnValuesToBeBetween(column="training_patients", min_value=LEAST_TRAINING_PATIENTS),
+            lambda row: (
+                f"its class '{row.label}' has {row.training_patients} patient(s) to train on, and needs "
+                f"{LEAST_TRAINING_PATIENTS}. Add patients, correct the label, or leave it blank"
+            ),
+        ),
+    ]
+    mixed = "has slides with different labels, but study.yaml says that labels belong to patients"
+    return checks + [_Check(single("labels_given"), lambda row: f"patient {row.patient_id} {mixed}")] * by_patient
+
+
+def find_problems(cohort: Gathered, by_patient: bool) -> list[Remark]:
+    facts, checks = _tabulate(cohort.rows), _checks(by_patient)
+    enough_classes = expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2)
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    batches = context.data_sources.add_pandas("lab").add_dataframe_asset("slides")
+    batch = batches.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": facts})
+    for index, check in enumerate(checks):
+        check.expectation.meta = {"check": index}
+    suite = gx.ExpectationSuite("cohort", [*(check.expectation for check in checks), enough_classes])
+    results = batch.validate(suite, result_format={"result_format": "COMPLETE", "return_unexpected_index_query": False})
+
+    problems = []
+    for result in (result for result in results.results if not result.success):
+        assert result.expectation_config and result.result, result.exception_info
+        if "check" not in (meta := result.expectation_config.meta or {}):
+            found = ", ".join(cohort.classes) or "none"
+            problems.append(Remark(None, f"a classifier needs two classes or more, and the table has: {found}"))
+            continue
+        for row in facts.loc[result.result["unexpected_index_list"]].itertuples():
+            problems.append(Remark(row.slide_id, checks[meta["check"]].message(row), row.row))
+    return sorted(problems, key=lambda problem: (problem.row or 0, problem.message))
+
+
+def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row of plain facts for each slide, which is what expectations can speak of."""
+    patients, split = rows.patient_id.map(patient_key), rows.split.where(rows.split != "")
+    content = [
+        slide.digest or str(slide.path) if slide else name
+        for slide, name in zip(rows.slide, rows.slide_id, strict=True)
+    ]
+    listed = defaultdict(list)
+    for key, row in zip(content, rows.itertuples(), strict=True):
+        listed[key].append(f"{row.slide_id} (row {row.row})")
+    splits_given = split.groupby(patients).transform("nunique")
+    return rows[["row", "slide_id", "patient_id", "label", "side"]].assign(
+        failure=rows.failure.where(rows.failure != ""),
+        content=content,
+        listed_as=[" and ".join(listed[key][:5]) for key in content],
+        split=split.where(splits_given == 1),
+        splits_given=splits_given,
+        labels_given=rows.label.groupby(patients).transform("nunique"),
+        training_patients=patients.where(rows.side == TRAIN).groupby(rows.label).transform("nunique"),
+    )

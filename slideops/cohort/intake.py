@@ -1,0 +1,80 @@
+"""Brings data/ into line with a cohort that has passed validation. The lab's own files are only read."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+from dvc_objects.fs.system import reflink
+
+from ..errors import SlideopsError
+from ..files import remove, write_text, written
+from ..progress import tracked
+from ..slides.slide import Slide
+from .dataset import ANNOTATIONS, FORMAT, FORMAT_VERSION, LABELS, SLIDES, SPLITS
+from .gathering import Gathered
+from .ledger import Ledger
+
+_SPARE_BYTES = 200_000_000
+
+
+def take_in(cohort: Gathered, data: Path, ledger: Ledger) -> None:
+    rows = cohort.rows.sort_values("slide_id")
+    copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide}
+    stale = [slide for slide, copy in copies.items() if not _is_current(copy, ledger)]
+    needed, free = sum(slide.bytes for slide in stale), shutil.disk_usage(data.parent).free
+    if stale and needed + _SPARE_BYTES > free:
+        raise SlideopsError(
+            f"Versioning {len(stale)} slide(s) needs {(needed + _SPARE_BYTES) / 1e9:.1f} GB, and {data.parent} has "
+            f"{free / 1e9:.1f} GB free. Make room, or move the study to a larger disk."
+        )
+    notes = {s.annotations: data / ANNOTATIONS / f"{s.slide_id}{s.annotations.suffix}" for s in copies if s.annotations}
+    for original, copy in notes.items():
+        if not (copy.exists() and copy.read_bytes() == original.read_bytes()):
+            _copy(original, copy)
+    try:
+        for slide in tracked("Copying slides", stale, stale):
+            _copy_slide(slide, copies[slide], ledger)
+    finally:
+        ledger.save()
+
+    labels = rows[["slide_id", "patient_id", "label", "site"]].assign(
+        split=rows.side, mpp=[repr(facts.mpp) for facts in rows.facts], file=[slide.slide_id for slide in rows.slide]
+    )
+    splits = pd.DataFrame(sorted(cohort.sides.items()), columns=["patient", "split"])
+    write_text(data / FORMAT, f"{FORMAT_VERSION}\n")
+    write_text(data / SPLITS, splits.to_csv(index=False, lineterminator="\n"))
+    write_text(data / LABELS, labels.to_csv(index=False, lineterminator="\n"))
+    # What has left the table leaves this version. The versions that held it still do.
+    kept = {*notes.values(), *(file for copy in copies.values() for file in copy.files)}
+    for file in [*(data / SLIDES).rglob("*"), *(data / ANNOTATIONS).rglob("*")]:
+        if file.is_file() and file not in kept:
+            remove(file)
+
+
+def _copy_of(slide: Slide, folder: Path) -> Slide:
+    """A slide of several files gets a folder, which is also what names a DICOM slide."""
+    if slide.parts or slide.path.suffix.lower() == ".dcm":
+        folder /= slide.slide_id
+    first, *rest = (folder / file.relative_to(slide.path.parent) for file in slide.files)
+    return replace(slide, path=first, parts=tuple(rest))
+
+
+def _is_current(copy: Slide, ledger: Ledger) -> bool:
+    return all(file.exists() for file in copy.files) and ledger.digested(copy).digest == copy.digest
+
+
+def _copy_slide(slide: Slide, copy: Slide, ledger: Ledger) -> None:
+    for original, file in zip(slide.files, copy.files, strict=True):
+        _copy(original, file)
+    if ledger.digested(slide).digest != slide.digest:
+        raise SlideopsError(f"{slide.path} changed after it was checked. Run again once it has been copied in full.")
+    ledger.copied(copy)
+
+
+def _copy(original: Path, copy: Path) -> None:
+    with written(copy) as partial:
+        try:
+            reflink(str(original), str(partial))
+        except OSError:  # this file system cannot share blocks between files
+            shutil.copyfile(original, partial)

@@ -1,0 +1,63 @@
+"""What is known of each file, so that one whose size and time are unchanged is not read again."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ..errors import SlideError
+from ..files import digest_of, write_text
+from ..progress import tracked
+from ..slides.facts import PREPROCESSING_VERSION, Facts
+from ..slides.grid import Layout
+from ..slides.slide import Slide
+from ..slides.survey import examine
+from ..slides.workers import Readers
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "ledger.json"
+        known = json.loads(self._path.read_text(encoding="utf-8")) if self._path.exists() else {}
+        self._digests: dict[str, str] = known.get("digests", {})
+        self._facts: dict[str, dict[str, object]] = known.get("facts", {})
+
+    def digested(self, slide: Slide) -> Slide:
+        stamp = slide.stamp
+        if stamp not in self._digests:
+            self._digests[stamp] = replace(slide, digest="").with_digest().digest
+        return replace(slide, digest=self._digests[stamp])
+
+    def copied(self, copy: Slide) -> None:
+        self._digests[copy.stamp] = copy.digest
+
+    def examine(self, slides: Sequence[Slide], layout: Layout) -> list[tuple[Slide, Facts] | SlideError]:
+        """Each slide with its digest, and its facts. Failures are not remembered, since their cause may pass."""
+        stamps = {slide.path: slide.stamp for slide in slides}
+        slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
+        results: dict[Slide, tuple[Slide, Facts] | SlideError] = {
+            slide: (slide, Facts(**facts))  # type: ignore[arg-type]
+            for slide in slides
+            if (facts := self._facts.get(_key(slide, layout)))
+        }
+        unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
+        try:
+            with Readers() as readers:
+                found = tracked("Checking slides", readers.map(examine, unknown, layout), unknown)
+                for slide, result in zip(unknown, found, strict=True):
+                    results[slide] = result
+                    if not isinstance(result, SlideError):
+                        self._digests[stamps[slide.path]] = result[0].digest
+                        self._facts[_key(result[0], layout)] = asdict(result[1])
+        finally:
+            if unknown:
+                self.save()
+        return [results[slide] for slide in slides]
+
+    def save(self) -> None:
+        write_text(self._path, json.dumps({"digests": self._digests, "facts": self._facts}))
+
+
+def _key(slide: Slide, layout: Layout) -> str:
+    annotations = slide.annotations and Slide("", slide.annotations).stamp
+    return digest_of(slide.digest, slide.mpp, slide.default_mpp, annotations, asdict(layout), PREPROCESSING_VERSION)

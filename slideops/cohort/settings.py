@@ -1,0 +1,66 @@
+"""What study.yaml can say."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ..settings import Settings
+from ..slides.scale import COARSEST_MPP, FINEST_MPP
+from .columns import TableSource
+
+FORMAT_VERSION = 1
+
+Mpp = Annotated[float, Field(ge=FINEST_MPP, le=COARSEST_MPP)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Services(Settings):
+    """Addresses that move each part off this machine. Credentials belong in the tools' own variables."""
+
+    mlflow: str | None = None  # a tracking server or database
+    artifacts: str | None = None  # where MLflow keeps models, if not where its server decides
+    prefect: str | None = None  # a server's API
+    ray: str | None = None  # a cluster's head
+    storage: str | None = None  # s3://bucket/prefix, through which nodes that share no disk get their work
+    dvc_remote: str | None = None  # where every data version is pushed
+
+
+class Schedule(Settings):
+    retrain: str | None = None  # cron
+    score: str | None = None  # cron
+    timezone: str = "UTC"
+    inbox: Path | None = None
+    results: Path | None = None
+    mpp: Mpp | None = None  # for slides in the inbox that have no scale
+    settle_seconds: float = Field(60, ge=0)  # a file changed more recently is still being copied
+
+
+class StudySettings(Settings):
+    format_version: Literal[1] = 1
+    name: str = Field(pattern=r"^[\w][\w .-]*$", max_length=200)  # of its experiment and registered model
+    slides: Path
+    labels: TableSource
+    annotations: Path | None = None
+    mpp: Mpp | None = None
+    labels_belong_to: Literal["slide", "patient"] = "slide"
+    classes: tuple[str, ...] = ()  # from least to most severe
+    positive_class: str | None = None
+    annotation_classes: dict[str, str] = Field(default_factory=dict)  # layer, text or #rrggbb → class
+    region: str | None = None  # the annotation class to which the grid is restricted
+    recipe: str = "default"
+    recipes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    seed: int = Field(0, ge=0, lt=2**32)
+    target_sensitivity: Annotated[float, Field(gt=0, lt=1)] | None = None
+    review_below: Share = 0.75
+    sensitivity_margin: Share = 0.05
+    services: Services = Services()
+    schedule: Schedule = Schedule()
+    synthetic_slides: int | None = Field(None, ge=1)  # the lab is the demo's, and is generated when missing
+
+    @property
+    def region_names(self) -> tuple[str, ...]:
+        """The layers, texts and colours that mark the region."""
+        if self.region is None:
+            return ()
+        return (self.region, *sorted(name for name, label in self.annotation_classes.items() if label == self.region))

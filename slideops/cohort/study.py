@@ -1,0 +1,99 @@
+"""A study: a folder with study.yaml, the versioned data/, and one ignored folder for all that is derived."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from ..errors import SlideopsError
+from ..files import write_text
+from ..settings import explain
+from .columns import TableSource
+from .settings import FORMAT_VERSION, StudySettings
+
+SETTINGS_FILE, WORK_FOLDER = "study.yaml", ".slideops"
+
+_COMMENTS = {
+    "slides": "The lab's own files. Each retrain takes in what is new, and never changes them.",
+    "mpp": "Microns per pixel, for slides that do not state it.",
+    "labels_belong_to": "slide, or patient: then a patient's slides are judged together.",
+    "classes": "From least to most severe. This order was assumed: check it.",
+    "recipe": "What `slideops retrain` trains.",
+}
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as typed for pydantic to read, so that classes such as `no`, `1.10` and `007` stay text."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+@dataclass(frozen=True)
+class Study:
+    root: Path
+    settings: StudySettings
+
+    @classmethod
+    def open(cls, folder: Path) -> "Study":
+        path = folder.resolve() / SETTINGS_FILE
+        if not path.is_file():
+            raise SlideopsError(
+                f"{path.parent} is not a study: it has no {SETTINGS_FILE}. "
+                "Name the study with --study, or make one with `slideops init`."
+            )
+        try:
+            typed, as_text = yaml.safe_load(path.read_bytes()), yaml.load(path.read_bytes(), _TextLoader)
+            if not isinstance(typed, dict):
+                raise SlideopsError(f"{path} holds no settings. Restore it with `git checkout {SETTINGS_FILE}`.")
+            if isinstance(version := typed.get("format_version"), int) and version > FORMAT_VERSION:
+                raise SlideopsError(f"{path} was written by a newer slideops. Upgrade to open it.")
+            settings = as_text | {key: typed[key] for key in ("format_version", "recipes") if key in typed}
+            return cls(path.parent, StudySettings.model_validate({k: v for k, v in settings.items() if v is not None}))
+        except yaml.YAMLError as error:
+            raise SlideopsError(f"{path} is not valid YAML: {error}") from None
+        except ValidationError as error:
+            raise SlideopsError(f"In {path}: {explain(error)}.") from None
+
+    def save(self) -> None:
+        lines = []
+        for key, value in json.loads(self.settings.model_dump_json(exclude_unset=True, exclude_none=True)).items():
+            lines += [f"\n# {_COMMENTS[key]}\n"] if key in _COMMENTS else []
+            lines.append(yaml.safe_dump({key: value}, sort_keys=False, allow_unicode=True, width=10_000))
+        write_text(self.root / SETTINGS_FILE, "".join(lines))
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data"
+
+    @property
+    def work(self) -> Path:
+        (self.root / WORK_FOLDER).mkdir(exist_ok=True)
+        return self.root / WORK_FOLDER
+
+    @property
+    def table(self) -> TableSource:
+        source = self.settings.labels
+        patients = source.patients and self.locate(source.patients)
+        return source.model_copy(update={"path": self.locate(source.path), "patients": patients})
+
+    def locate(self, path: Path) -> Path:
+        """A path in study.yaml is relative to the study."""
+        return self.root / path.expanduser()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """For whatever changes the study's data or trains on it. The system frees the lock of a killed run."""
+        try:
+            lock = FileLock(self.work / "study.lock").acquire(blocking=False)
+        except Timeout:
+            raise SlideopsError(f"Another run is already training in {self.root}. Wait for it to finish.") from None
+        with lock:
+            yield

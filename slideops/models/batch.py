@@ -1,0 +1,76 @@
+"""The tissue cells of several bags as one matrix, with who neighbours whom."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+
+
+def neighbours_of(places: NDArray[np.int64], kernel: int) -> NDArray[np.int64]:
+    """For each cell (row, column), the index of each cell under the kernel, row by row; -1 where there is none."""
+    width = places[:, 1].max() - places[:, 1].min() + kernel
+    keys = places[:, 0] * width + places[:, 1]
+    reach = np.arange(kernel) - kernel // 2
+    wanted = keys[:, None] + (reach[:, None] * width + reach).ravel()
+    order = np.argsort(keys)
+    found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
+    return np.where(keys[found] == wanted, found, -1)
+
+
+def smoother_of(places: NDArray[np.int64], share: float) -> Tensor:
+    """A symmetric matrix in which each cell trades `share` / 9 of itself with each of its neighbours."""
+    around = neighbours_of(places, 3)
+    present = around >= 0
+    weights = np.full(around.shape, share / 9, np.float32)
+    weights[:, 4] = 1 - share / 9 * (present.sum(axis=1) - 1)
+    matrix = sparse.csr_array((weights[present], (present.nonzero()[0], around[present])))
+    return torch.sparse_csr_tensor(matrix.indptr, matrix.indices, matrix.data, matrix.shape, check_invariants=False)
+
+
+class _Smoothed(torch.autograd.Function):
+    """The matrix is its own transpose, which PyTorch would otherwise build at every step."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, smoother: Tensor) -> Tensor:
+        context.smoother = smoother
+        return smoother @ values
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return context.smoother @ gradient.contiguous(), None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The cells of several bags, end to end."""
+
+    features: Tensor  # cell, feature
+    neighbours: Tensor  # cell, place under the kernel: an index into the cells, or -1
+    sizes: Sequence[int]  # of the bags
+    smoother: Tensor | None = None  # cell, cell, sparse: what mixes each cell with those around it
+    whitener: Tensor | None = None  # direction, feature: a vector v becomes v - whitener.T @ whitener @ v
+
+    def times(self, weights: Tensor) -> Tensor:
+        """Every cell times every row. Smoothing and whitening are linear, so they act on the small factors."""
+        if self.whitener is not None:
+            weights = weights - weights @ self.whitener.T @ self.whitener
+        products = functional.linear(self.features, weights.to(self.features.dtype)).float()
+        return products if self.smoother is None else _Smoothed.apply(products, self.smoother)  # type: ignore[no-untyped-call]
+
+    def padded(self, values: Tensor, fill: float) -> Tensor:
+        """cell, ... → bag, ..., cell."""
+        if len(set(self.sizes)) > 1:
+            sizes = torch.tensor(self.sizes, device=values.device)[:, None]
+            within = torch.arange(max(self.sizes), device=values.device)
+            index = torch.where(within < sizes, sizes.cumsum(0) - sizes + within, len(values))
+            values = torch.cat([values, torch.full_like(values[:1], fill)]).index_select(0, index.flatten())
+        return values.unflatten(0, (len(self.sizes), -1)).movedim(1, -1).contiguous()

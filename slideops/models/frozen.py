@@ -1,0 +1,104 @@
+"""Grid attention, or plain pooling, on stored features. All folds train at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..features.device import best_device
+from ..features.store import read_bag
+from .attention import GridAttention
+from .bags import Files, Loaded, Statistics, training_set
+from .losses import member_loss, member_weights
+from .method import Case, Heat, Method, Prediction, Scores
+from .metrics import Integers
+from .params import AttentionParams
+
+
+class FrozenAttention(Method[AttentionParams]):
+    @property
+    def rounds(self) -> int:
+        return 6
+
+    @property
+    def cell_sizes(self) -> tuple[float, ...]:
+        return (self.params.cell_um,)
+
+    def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        params, seed, device = self.params, self.context.seed, best_device()
+        data = training_set(tuple(map(self._files, cases)), seed, device)
+        torch.manual_seed(seed)
+        self._build(data.statistics, int(folds.max()) + 1, device)
+        labels = np.array([case.label for case in cases])
+        weights, targets = member_weights(labels, folds).to(device), torch.tensor(labels, device=device)
+        steps = -(-max(params.steps, params.epochs * len(data.groups)) // self.rounds)
+        optimiser = self._optimiser()
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps * self.rounds)
+        order = _endless_shuffle(len(data.groups), seed)
+        for _ in range(self.rounds):
+            self._network.train()
+            for group in islice(order, steps):
+                rows = data.groups[group]
+                optimiser.zero_grad()
+                logits = self._network(data[group].batch(params, self._whitener)).logits
+                member_loss(logits, targets[rows], weights[rows]).backward()  # type: ignore[no-untyped-call]
+                optimiser.step()
+                schedule.step()
+            self._network.eval()
+            scores = np.empty((len(cases), len(self.context.classes)))
+            with torch.no_grad():
+                for group, rows in enumerate(data.groups):
+                    logits = self._network(data[group].batch(params, self._whitener)).logits.cpu().numpy()
+                    scores[rows] = logits[np.arange(len(rows)), folds[rows]]
+            yield scores
+
+    @torch.no_grad()
+    def predict(self, case: Case) -> Prediction:
+        files = self._files(case)
+        loaded = Loaded.read([files], self._statistics, self._network.first.device, torch.float32)
+        attended = self._network.eval()(loaded.batch(self.params, self._whitener))
+        scores = attended.logits[0].mean(0).double().cpu().numpy()
+        values, heads = attended.heat(suspect=1 + int(scores[1:].argmax()))
+        heats, start = [], 0
+        for bag in (read_bag(file, 0) for file in files):
+            own = slice(start, start := start + len(bag.coords))
+            heats.append(Heat(bag.coords, bag.side, values[own], heads[own] if self.params.heads else None))
+        return Prediction(scores, heats)
+
+    def state(self) -> dict[str, Tensor]:
+        return self._network.state_dict() | vars(self._statistics)
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        statistics = Statistics(*(state[field.name] for field in fields(Statistics)))
+        self._build(statistics, len(state["first"]), torch.device("cpu"))
+        self._network.load_state_dict({name: state[name] for name in self._network.state_dict()})
+
+    def _build(self, statistics: Statistics, members: int, device: torch.device) -> None:
+        params, whitener = self.params, statistics.whitener(self.params.whitening)
+        shape = (len(statistics.mean), len(self.context.classes), params.heads, params.kernel)
+        self._network = GridAttention(*shape, members, params.hidden, params.dropout).to(device)
+        self._statistics, self._whitener = statistics, None if whitener is None else whitener.to(device)
+
+    def _optimiser(self) -> torch.optim.Optimizer:
+        """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""
+        params, network = self.params, self._network
+        rate, pools = params.learning_rate * (1 + params.whitening), 1 if params.hidden else max(params.heads, 1)
+        others = [p for name, p in network.named_parameters() if name not in ("filters", "first")]
+        groups = [
+            {"params": [network.filters], "lr": rate / params.kernel, "weight_decay": params.l2 / 3 / pools},
+            {"params": [network.first], "lr": rate / pools, "weight_decay": params.l2 * pools},
+            {"params": others, "lr": rate if params.hidden else 20 * rate},
+        ]
+        return torch.optim.Adam(groups, fused=True)
+
+    def _files(self, case: Case) -> Files:
+        return tuple(slide.files[self.params.cell_um] for slide in case.slides)
+
+
+def _endless_shuffle(count: int, seed: int) -> Iterator[int]:
+    rng = np.random.default_rng(seed)
+    while True:
+        yield from rng.permutation(count).tolist()

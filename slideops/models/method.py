@@ -1,0 +1,93 @@
+"""The one interface behind every recipe: fit and predict, over slides that offer both features and pixels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..features.settings import FeatureSettings
+from ..features.store import Embedded
+from ..features.weights import Weights
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+P = TypeVar("P", bound=Settings)
+Scores = NDArray[np.float64]  # log-probabilities up to a constant, with the classes on the last axis
+
+
+@dataclass(frozen=True)
+class Case:
+    """What one label belongs to: a slide, or all the slides of a patient."""
+
+    name: str
+    slides: tuple[Embedded, ...]
+    patient: str = ""
+    label: int = -1  # an index into the classes
+    site: str = ""
+
+
+@dataclass(frozen=True)
+class Context:
+    classes: tuple[str, ...]  # from least to most severe
+    features: FeatureSettings
+    weights: Weights
+    seed: int = 0
+    annotation_classes: Mapping[str, str] = field(default_factory=dict)  # layer, text or colour → class
+
+
+@dataclass(frozen=True)
+class Heat:
+    """Where on one slide the evidence for disease lies."""
+
+    coords: NDArray[np.int64]  # x, y of each square at level 0
+    side: int
+    values: NDArray[np.float32]  # not negative, and on any scale
+    heads: NDArray[np.float32] | None = None  # square, head: the attention of each head
+
+
+@dataclass(frozen=True)
+class Prediction:
+    scores: Scores
+    heats: list[Heat]  # one for each slide of the case
+
+
+class Method(ABC, Generic[P]):
+    """An ensemble with one member for each fold, so that cross-validation yields the final model too."""
+
+    needs_pixels = False  # whether a cluster must send the slides themselves to the node that fits
+
+    def __init__(self, params: P, context: Context) -> None:
+        self.params, self.context = params, context
+
+    @property
+    def rounds(self) -> int:
+        """How many times `fit` yields."""
+        return 1
+
+    @property
+    def cell_sizes(self) -> tuple[float, ...]:
+        """The stored features that predicting needs."""
+        return self.context.features.cell_um[:1]
+
+    @abstractmethod
+    def fit(self, cases: Sequence[Case], folds: NDArray[np.int64]) -> Iterator[Scores]:
+        """Train member k on the cases outside fold k, and yield every case's out-of-fold scores after each round.
+
+        The search may stop after any round, and `state` must then hold a usable model.
+        """
+
+    @abstractmethod
+    def predict(self, case: Case) -> Prediction:
+        """The members' mean."""
+
+    @abstractmethod
+    def state(self) -> "dict[str, Tensor]":
+        """All that was learnt, to be stored as safetensors."""
+
+    @abstractmethod
+    def restore(self, state: "dict[str, Tensor]") -> None: ...

@@ -1,0 +1,95 @@
+"""A trained model, and the folder of plain files that holds it. Nothing in it is pickled."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import JsonValue
+from safetensors import numpy as numpy_files
+
+from ..errors import SlideopsError
+from ..features.settings import FeatureSettings
+from ..features.weights import Weights
+from ..files import digest_of
+from ..settings import Settings
+from .calibration import Calibration
+from .familiarity import Familiarity
+from .method import Case, Context, Method, Prediction
+from .recipes import Params, build_method
+
+FORMAT_VERSION = 1
+MANIFEST, LEARNT, FAMILIARITY, ENCODER = "model.json", "learnt-{}.safetensors", "familiarity.safetensors", "encoder"
+
+
+class Member(Settings):
+    params: Params
+    weight: float
+
+
+class Manifest(Settings):
+    format_version: int = FORMAT_VERSION
+    method: str
+    members: tuple[Member, ...]  # best first
+    features: FeatureSettings
+    classes: tuple[str, ...]
+    by_patient: bool  # a label belongs to a patient, whose slides make one bag
+    calibration: Calibration
+    review_below: float
+    trained_on: tuple[str, ...]  # the marks of its patients and slides, which name nobody
+    training: dict[str, JsonValue]  # what a batch is compared with to find drift
+
+
+def patient_mark(patient: str) -> str:
+    return digest_of("patient", patient.casefold())
+
+
+@dataclass(frozen=True)
+class Model:
+    manifest: Manifest
+    weights: Weights
+    methods: list[Method[Any]]
+    familiarity: Familiarity
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        from safetensors.torch import load_file
+
+        manifest, weights = read_manifest(folder), Weights(folder / ENCODER)
+        context = Context(manifest.classes, manifest.features, weights)
+        methods = [build_method(manifest.method, member.params, context) for member in manifest.members]
+        for index, method in enumerate(methods):
+            method.restore(load_file(folder / LEARNT.format(index)))
+        return cls(manifest, weights, methods, Familiarity.from_arrays(numpy_files.load_file(folder / FAMILIARITY)))
+
+    @property
+    def cell_sizes(self) -> list[float]:
+        """The smallest size is always among them, as it tells unfamiliar slides."""
+        return sorted({self.manifest.features.cell_um[0], *(um for method in self.methods for um in method.cell_sizes)})
+
+    def predict(self, case: Case) -> Prediction:
+        predictions = [method.predict(case) for method in self.methods]
+        weights = [member.weight for member in self.manifest.members]
+        # The best member that has attention draws the map.
+        shown = next((p for p in predictions if p.heats[0].heads is not None), predictions[0])
+        return Prediction(np.dot(weights, [prediction.scores for prediction in predictions]), shown.heats)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    stored = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    if stored["format_version"] > FORMAT_VERSION:
+        raise SlideopsError("This model was made by a newer slideops. Upgrade to use it.")
+    return Manifest.model_validate(stored)
+
+
+def save_model(
+    folder: Path, manifest: Manifest, weights: Weights, learnt: Sequence[Path], familiarity: Familiarity
+) -> None:
+    shutil.copytree(weights.folder, folder / ENCODER)
+    for index, file in enumerate(learnt):
+        shutil.copyfile(file, folder / LEARNT.format(index))
+    numpy_files.save_file(familiarity.arrays(), folder / FAMILIARITY)
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")

@@ -1,0 +1,101 @@
+"""A recipe says how a slide is viewed, what encodes it, what aggregates, and what is searched."""
+
+import pkgutil
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
+
+from ..errors import SlideopsError
+from ..features.settings import FeatureSettings
+from ..settings import Settings, explain
+from . import params
+from .method import Context, Method
+
+Params = dict[str, JsonValue]
+
+# Each method's settings, and where it is. Named rather than imported, since importing them costs seconds.
+METHODS: dict[str, tuple[type[Settings], str]] = {
+    "attention": (params.AttentionParams, "frozen:FrozenAttention"),
+}
+
+
+class Recipe(Settings):
+    method: str
+    description: str = ""
+    features: FeatureSettings = FeatureSettings()
+    params: Params = Field(default_factory=dict)
+    search: list[dict[str, list[JsonValue]]] = Field(default_factory=list)  # grids of changes to `params`
+    folds: int = Field(5, ge=2, le=20)
+    committee: int = Field(1, ge=1)  # the most candidates that the final model may join
+
+    @field_validator("search", mode="before")
+    @classmethod
+    def _one_grid_will_do(cls, value: object) -> object:
+        return [value] if isinstance(value, dict) else value
+
+    @model_validator(mode="after")
+    def _names_a_method_that_takes_these(self) -> Self:
+        if self.method not in METHODS:
+            raise ValueError(f"unknown method '{self.method}'; choose from {', '.join(METHODS)}")
+        try:
+            self.embedding  # noqa: B018
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+        return self
+
+    @cached_property
+    def candidates(self) -> list[Params]:
+        """Complete and distinct. The first is `params` itself: the configuration that is fixed before any search."""
+        changes = [dict(zip(grid, values, strict=True)) for grid in self.search for values in product(*grid.values())]
+        checked = (METHODS[self.method][0].model_validate(self.params | change) for change in [{}, *changes])
+        return [candidate.model_dump(mode="json") for candidate in {c.model_dump_json(): c for c in checked}.values()]
+
+    @cached_property
+    def embedding(self) -> FeatureSettings:
+        """The features to store: `features`, at the cell sizes that the candidates use."""
+        sizes = [candidate["cell_um"] for candidate in self.candidates if "cell_um" in candidate]
+        return FeatureSettings.model_validate(self.features.model_dump() | {"cell_um": sizes or self.features.cell_um})
+
+
+def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool = False) -> Recipe:
+    """`changes` are a study's own: each alters the recipe of its name, or the one that its `base` names."""
+    built_in = _built_in()
+    if name not in built_in and name not in changes:
+        raise SlideopsError(f"There is no recipe '{name}'. Choose from {', '.join(recipe_names(changes))}.")
+    own = dict(changes.get(name, {}))
+    base = own.pop("base", name if name in built_in else "default")
+    if base not in built_in:
+        raise SlideopsError(f"Recipe '{name}' has the base '{base}'. Choose from {', '.join(built_in)}.")
+    settings = _merged(built_in[base], own)
+    shortcuts = settings.pop("quick", {})
+    try:
+        return Recipe.model_validate(_merged(settings, shortcuts) if quick else settings)
+    except ValidationError as error:
+        raise SlideopsError(f"In the recipe '{name}' of study.yaml: {explain(error)}.") from None
+
+
+def recipe_names(changes: Mapping[str, object]) -> list[str]:
+    return list(_built_in() | dict(changes))
+
+
+def build_method(name: str, settings: Params, context: Context) -> Method[Any]:
+    params_type, where = METHODS[name]
+    method: Method[Any] = pkgutil.resolve_name(f"{__package__}.{where}")(params_type.model_validate(settings), context)
+    return method
+
+
+def _built_in() -> dict[str, dict[str, Any]]:
+    return dict(yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")))
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merged(merged[key], value) if nested else value
+    return merged
