@@ -74,6 +74,14 @@ class Method(ABC, Generic[P]):
         """The stored features that predicting needs."""
         return self.context.features.cell_um[:1]
 
+    def downscaling(self, case: Case) -> float:
+        """The area of the case's pixels before they are scaled for the network, over their area after."""
+        return 1.0
+
+    def variants(self) -> dict[str, Scores]:
+        """After `fit`: the out-of-fold scores of each rule that it chose among."""
+        return {}
+
     @abstractmethod
     def fit(self, cases: Sequence[Case], folds: NDArray[np.int64]) -> Iterator[Scores]:
         """Train member k on the cases outside fold k, and yield every case's out-of-fold scores after each round.

@@ -21,6 +21,14 @@ Params = dict[str, JsonValue]
 # Each method's settings, and where it is. Named rather than imported, since importing them costs seconds.
 METHODS: dict[str, tuple[type[Settings], str]] = {
     "attention": (params.AttentionParams, "frozen:FrozenAttention"),
+    "grid": (params.GridParams, "trained_attention:TrainedAttention"),
+    "window": (params.WindowParams, "window:SlidingWindow"),
+    "whole": (params.TuningParams, "whole:WholeImage"),
+    "patches": (params.PatchParams, "patches:Patches"),
+    "texture": (params.TextureParams, "texture:Texture"),
+    "majority": (Settings, "floors:Majority"),
+    "colour": (params.LinearParams, "floors:MeanColour"),
+    "site": (params.LinearParams, "floors:Site"),
 }
 
 

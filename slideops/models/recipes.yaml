@@ -17,3 +17,96 @@ pooling:
   features: {stages: true, stain_normalisation: true}
   params: {heads: 0, smoothing: 0, learning_rate: 0.003}
   search: {cell_um: [112, 224], l2: [0.03, 0.3]}
+
+# The methods below take only their tissue from the stored features. With these, the default's features serve them too.
+grid-attention:
+  description: Grid attention as published, training a pre-activation ResNet-18
+  method: grid
+  features:
+    <<: &shared {stages: true, stain_normalisation: true, cell_um: [112, 224]}
+    encoder: {name: resnetv2_18.ra4_e3600_r224_in1k}
+  quick:
+    description: Grid attention, briefly training resnet18.tv_in1k in place of the published pre-activation ResNet-18
+    features: &small {encoder: resnet18.tv_in1k}
+    params: {epochs: 2, decay: 0.5, heads: 8, batch: 4}
+
+sliding-window:
+  description: A ResNet trained on the annotated boxes; the slide takes the most severe class that it is sure of
+  method: window
+  features: *shared
+  quick:
+    params: {epochs: 3, decay: 0.5, crops: 4, overlap: 0}
+
+eoe-whole-1000:
+  description: A ResNet trained on the whole image, scaled to 1000 px
+  method: whole
+  features: &large {<<: *shared, encoder: {name: resnet50.tv_in1k}}
+  params: {px: 1000, batch: 8}
+  quick:
+    description: A ResNet-18 briefly trained on the whole image, scaled to 448 px in place of 1000
+    features: *small
+    params: {px: 448, epochs: 2, decay: 0.5}
+
+eoe-whole-224:
+  description: A ResNet trained on the whole image, scaled to 224 px
+  method: whole
+  features: *large
+  params: {batch: 8}
+  quick:
+    features: *small
+    params: {epochs: 4, decay: 0.7}
+
+eoe-patch-448:
+  description: A ResNet trained on patches of 224 µm (448 px at 20×), scaled to 224 px
+  method: patches
+  features: *large
+  params: {side_um: 224}
+  quick: &few_patches
+    features: *small
+    params: {epochs: 3, decay: 0.5, patches: 2}
+
+eoe-patch-224:
+  description: A ResNet trained on patches of 112 µm (224 px at 20×)
+  method: patches
+  features: *large
+  quick: *few_patches
+
+texture-lda:
+  description: Twenty texture features, and linear discriminant analysis
+  method: texture
+  features: *shared
+  params: {classifier: lda}
+  quick:
+    params: {cells: 100}
+
+texture-logistic:
+  description: Twenty texture features, and logistic regression
+  method: texture
+  features: *shared
+  search: {c: [0.1, 10]}
+  quick: &unsearched
+    params: {cells: 100}
+    search: []
+
+texture-svm:
+  description: Twenty texture features, and a linear support vector machine
+  method: texture
+  features: *shared
+  params: {classifier: svm}
+  search: {c: [0.1, 10]}
+  quick: *unsearched
+
+majority:
+  description: Always the commonest class
+  method: majority
+  features: *shared
+
+mean-colour:
+  description: The tissue's mean colour alone
+  method: colour
+  features: *shared
+
+site:
+  description: The site alone
+  method: site
+  features: *shared

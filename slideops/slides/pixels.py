@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -18,6 +18,10 @@ from .view import View
 class Picture:
     pixels: Pixels
     box: Box  # the part of level 0 that it shows
+
+    def locate(self, points: NDArray[Any]) -> NDArray[np.float64]:
+        """x, y at level 0 → x, y in the picture."""
+        return np.asarray((points - self.box[:2]) * np.divide(self.pixels.shape[1::-1], self.box[2:]))
 
 
 def read_picture(path: Path, longest_side: int) -> Picture:
@@ -47,3 +51,14 @@ def read_squares(path: Path, centres: NDArray[np.float64], side: float, px: int,
         flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
         cv2.warpAffine(around, np.column_stack([turn, shift]), (px, px), square, flags, cv2.BORDER_REPLICATE)
     return squares
+
+
+def read_box(path: Path, box: Box, width: int, height: int) -> Pixels:
+    """A box of level 0, stretched to this size."""
+    reader = open_reader(path)
+    view = View.nearest(reader, math.sqrt(box.width * box.height / (width * height)))
+    pixels = view.read(reader, view.cover(box))
+    for size in [(width, len(pixels)), (width, height)]:  # one side may shrink while the other grows
+        grows = size[0] * size[1] > pixels.shape[0] * pixels.shape[1]
+        pixels = cast(Pixels, cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC if grows else cv2.INTER_AREA))
+    return pixels

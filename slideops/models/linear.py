@@ -1,0 +1,75 @@
+"""A linear classifier of a few numbers for each case, kept as its coefficients."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from .footprint import Footprint
+from .method import Case, Heat, Method, Prediction, Scores
+from .metrics import Floats, Integers
+from .params import LinearParams
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+L = TypeVar("L", bound=LinearParams)
+
+_UNSEEN = 5.0  # how far below the others a member puts a class of which it saw no case
+
+
+class Linear(Method[L]):
+    @abstractmethod
+    def _describe(self, cases: Sequence[Case]) -> Floats:
+        """case, feature."""
+
+    def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        features, labels = self._describe(cases), np.array([case.label for case in cases])
+        shape = (int(folds.max()) + 1, len(self.context.classes))
+        self._slopes, self._biases = np.zeros((*shape, features.shape[1])), np.zeros(shape)
+        self._seen = np.zeros(shape, bool)
+        for member in range(shape[0]):
+            self._fit_member(member, features[folds != member], labels[folds != member])
+        yield self._scores(features)[np.arange(len(cases)), folds]
+
+    def predict(self, case: Case) -> Prediction:
+        return Prediction(self._scores(self._describe([case]))[0].mean(axis=0), even_heats(case))
+
+    def state(self) -> "dict[str, Tensor]":
+        import torch
+
+        return {name: torch.tensor(getattr(self, f"_{name}")) for name in ("slopes", "biases", "seen")}
+
+    def restore(self, state: "dict[str, Tensor]") -> None:
+        self._slopes, self._biases, self._seen = (state[name].numpy() for name in ("slopes", "biases", "seen"))
+
+    def _scores(self, features: Floats) -> Scores:
+        """case, member, class."""
+        scores: Scores = np.einsum("nf,mcf->nmc", features, self._slopes) + self._biases
+        return np.asarray(np.where(self._seen, scores, scores.min(axis=-1, keepdims=True) - _UNSEEN))
+
+    def _fit_member(self, member: int, features: Floats, labels: Integers) -> None:
+        seen, c = np.unique(labels), self.params.c
+        self._seen[member, seen] = True
+        if len(seen) < 2:
+            return
+        classifier = {
+            "lda": LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=np.full(len(seen), 1 / len(seen))),
+            "logistic": LogisticRegression(C=c, class_weight="balanced", max_iter=2000),
+            "svm": LinearSVC(C=c, class_weight="balanced", dual=False, max_iter=10_000),
+        }[self.params.classifier]
+        scaler = StandardScaler().fit(features)
+        classifier.fit(scaler.transform(features), labels)
+        slopes = classifier.coef_ / scaler.scale_
+        rows = seen[-len(slopes) :]  # two classes have one row, which is the second's against the first
+        self._slopes[member, rows], self._biases[member, rows] = slopes, classifier.intercept_ - slopes @ scaler.mean_
+
+
+def even_heats(case: Case) -> list[Heat]:
+    """For a method that looks at no place more than another."""
+    return [footprint.heat(np.ones(len(footprint.coords))) for footprint in map(Footprint.of, case.slides)]

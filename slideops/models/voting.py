@@ -1,0 +1,97 @@
+"""A ResNet that classifies squares one by one, and a rule from its answers to the case's."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from .calibration import balanced_loss
+from .cuts import Squares
+from .footprint import Footprint
+from .method import Case, Heat, Prediction, Scores
+from .metrics import Floats, Integers
+from .params import PatchParams, WindowParams
+from .rules import fit_thresholds, most_severe
+from .tuning import Example, Tuned
+
+V = TypeVar("V", PatchParams, WindowParams)
+
+
+class Voting(Tuned[V]):
+    """One training serves every rule. Each member takes its rule and thresholds from the folds that are not its own."""
+
+    @property
+    @abstractmethod
+    def _rules(self) -> dict[str, bool]:
+        """Each rule's name, and whether it has thresholds."""
+
+    @property
+    @abstractmethod
+    def _allowed(self) -> Sequence[str]:
+        """The rules that a member may take."""
+
+    @abstractmethod
+    def _evidence(self, logits: Floats) -> Floats:
+        """square, class → rule, class."""
+
+    @abstractmethod
+    def _squares(self, footprint: Footprint) -> Squares:
+        """Those that are scored."""
+
+    @abstractmethod
+    def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]: ...
+
+    def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
+        self._train(self._examples(cases, folds), members)
+        logits = (self._look(case, fold)[1][0] for case, fold in zip(cases, folds, strict=True))
+        evidence: Floats = np.stack(list(map(self._evidence, logits)))
+        names = list(self._rules)
+        self._thresholds, self._chosen = np.zeros((members, *evidence.shape[1:])), np.zeros(members, np.int64)
+        scores = np.empty_like(evidence)
+        for member in range(members):
+            others = folds != member
+            for rule in np.flatnonzero(list(self._rules.values())):
+                self._thresholds[member, rule] = fit_thresholds(evidence[others, rule], labels[others])
+            ruled = self._ruled(evidence, member)
+            losses = {
+                rule: balanced_loss(ruled[others, rule], labels[others]) for rule in map(names.index, self._allowed)
+            }
+            self._chosen[member], scores[~others] = min(losses, key=losses.__getitem__), ruled[~others]
+        self._variants = {name: scores[:, rule] for rule, name in enumerate(names)}
+        yield scores[np.arange(len(cases)), self._chosen[folds]]
+
+    def predict(self, case: Case) -> Prediction:
+        grids, logits = self._look(case, None)
+        scores = [self._ruled(self._evidence(own), member)[self._chosen[member]] for member, own in enumerate(logits)]
+        disease = softmax(logits, axis=-1)[..., 1:].sum(axis=-1).mean(axis=0).astype(np.float32)
+        values = np.split(disease, np.cumsum([len(grid) for grid in grids])[:-1])
+        heats = [Heat(grid.corners, round(grid.side), own) for grid, own in zip(grids, values, strict=True)]
+        return Prediction(np.mean(scores, axis=0), heats)
+
+    def variants(self) -> dict[str, Scores]:
+        return self._variants
+
+    def downscaling(self, case: Case) -> float:
+        sides = np.array([Footprint.of(slide).pixels_in(self.params.side_um) for slide in case.slides])
+        return float(np.mean((sides / self.params.px) ** 2))
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"thresholds": torch.tensor(self._thresholds), "chosen": torch.tensor(self._chosen)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        super().restore(state)
+        self._thresholds, self._chosen = state["thresholds"].numpy(), state["chosen"].numpy()
+
+    def _look(self, case: Case, fold: int | None) -> tuple[list[Squares], Floats]:
+        """Each slide's squares, and the logits: member, square, class."""
+        grids = [self._squares(Footprint.of(slide)) for slide in case.slides]
+        return grids, np.stack([self._each_alone(*own) for own in self._features(grids, fold).items()])
+
+    def _ruled(self, evidence: Floats, member: int) -> Scores:
+        thresholded = np.array(list(self._rules.values()))[:, None]
+        return np.where(thresholded, most_severe(evidence - self._thresholds[member]), evidence)
