@@ -1,6 +1,7 @@
-"""Slides are patient data, so the libraries that call home by default are told not to."""
+"""Slides are patient data, so the libraries that call home by default are told not to, and secrets are kept."""
 
 import os
+import re
 
 SILENCE = {
     "DO_NOT_TRACK": "1",
@@ -22,3 +23,8 @@ def silence_telemetry() -> None:
     """Must run before those libraries are imported. A variable that the user has set is kept."""
     for name, value in SILENCE.items():
         os.environ.setdefault(name, value)
+
+
+def redacted(text: str) -> str:
+    """Without the password of any address in it."""
+    return re.sub(r"(://[^/\s:@]*):[^\s/]*@", r"\1:***@", text)

@@ -2,12 +2,24 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 
 # Named in full, since a registered model carries this package under another name.
 log = logging.getLogger("slideops")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For small inner work, whose progress and rate would only confuse."""
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def advance(task: str, done: float, total: float) -> None:

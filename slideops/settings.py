@@ -1,4 +1,10 @@
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+from .errors import SlideopsError
+
+S = TypeVar("S", bound="Settings")
 
 
 class Settings(BaseModel):
@@ -17,3 +23,10 @@ def explain(error: ValidationError) -> str:
         else:
             findings.append(f"{where}: {finding['msg'].removeprefix('Value error, ')}".removeprefix(": "))
     return "; ".join(findings)
+
+
+def checked(kind: type[S], **values: object) -> S:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise SlideopsError(f"{explain(error)}.") from None

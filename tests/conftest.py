@@ -1,10 +1,16 @@
 import os
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+from labs import add_slides, make_study, run_json
 
-import slideops  # noqa: F401  (turns telemetry off before any test imports a library)
+# Importing slideops turns telemetry off, before any test imports a library.
+from slideops.cohort.settings import StudySettings
+from slideops.cohort.study import Study
+from slideops.services.orchestration import orchestrated
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -17,3 +23,37 @@ def real_data():
     if "SLIDEOPS_TEST_DATA" not in os.environ:
         pytest.skip("set SLIDEOPS_TEST_DATA to the folder that holds glas/, endometrium/ and formats/")
     return Path(os.environ["SLIDEOPS_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """One real server for all the tests that ask for it, since each new one takes seconds to start."""
+    home = tmp_path_factory.mktemp("prefect")
+    study = Study(home, StudySettings(name="server", slides=home, labels={"path": home}))
+    with orchestrated(study) as server:
+        yield server
+
+
+@pytest.fixture
+def shared_prefect(prefect_server, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server.url)
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", prefect_server.password)
+
+
+@pytest.fixture(scope="session")
+def _trained_once(tmp_path_factory):
+    root = tmp_path_factory.mktemp("trained")
+    lab = add_slides(root / "lab", range(30))
+    add_slides(lab, range(100, 106), "unseen", "unseen.csv")
+    study = make_study(root / "study", lab)
+    return root, run_json("retrain", "--study", study)
+
+
+@pytest.fixture
+def trained(_trained_once, shared_prefect, tmp_path):
+    """A copy of a lab of 30 slides, with 6 more in unseen/, and of its study, whose version 1 is champion."""
+    root, result = _trained_once
+    lab, study = (shutil.copytree(root / name, tmp_path / name) for name in ("lab", "study"))
+    settings = study / "study.yaml"
+    settings.write_text(settings.read_text().replace(str(root), str(tmp_path)))
+    return SimpleNamespace(lab=lab, study=study, result=result)

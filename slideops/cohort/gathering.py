@@ -26,6 +26,10 @@ class Remark:
     message: str
     row: int | None = None  # in the lab's table
 
+    def __str__(self) -> str:
+        where = " ".join(filter(None, (self.slide_id, self.row and f"(row {self.row})")))
+        return f"{where}: {self.message}" if where else self.message
+
 
 @dataclass(frozen=True)
 class Gathered:

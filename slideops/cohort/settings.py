@@ -1,15 +1,16 @@
 """What study.yaml can say."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from ..settings import Settings
 from ..slides.scale import COARSEST_MPP, FINEST_MPP
 from .columns import TableSource
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 Mpp = Annotated[float, Field(ge=FINEST_MPP, le=COARSEST_MPP)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -24,6 +25,20 @@ class Services(Settings):
     ray: str | None = None  # a cluster's head
     storage: str | None = None  # s3://bucket/prefix, through which nodes that share no disk get their work
     dvc_remote: str | None = None  # where every data version is pushed
+
+    @field_validator("*")
+    @classmethod
+    def _holds_no_password(cls, address: str | None) -> str | None:
+        if address and re.search(r"://[^/@]*:[^/]*@|[?&]password=", address):
+            raise ValueError("this file goes into git, so put the password in a variable, such as PGPASSWORD")
+        return address
+
+    @field_validator("storage")
+    @classmethod
+    def _is_s3(cls, address: str | None) -> str | None:
+        if address and not address.startswith("s3://"):
+            raise ValueError("it must begin with s3://; nodes that share a disk need no storage")
+        return address
 
 
 class Schedule(Settings):

@@ -84,6 +84,14 @@ class Study:
         patients = source.patients and self.locate(source.patients)
         return source.model_copy(update={"path": self.locate(source.path), "patients": patients})
 
+    @property
+    def is_clone_away_from_its_lab(self) -> bool:
+        """Where the lab's table has been read before, its absence is a fault, such as a share that is not mounted."""
+        mark = self.work / "has-lab"
+        if self.table.path.exists():
+            mark.touch()
+        return not mark.exists()
+
     def locate(self, path: Path) -> Path:
         """A path in study.yaml is relative to the study."""
         return self.root / path.expanduser()

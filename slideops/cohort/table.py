@@ -18,8 +18,8 @@ __all__ = [
     "TableSource",
     "label_key",
     "patient_key",
-    "read_labels",
     "read_batch_table",
+    "read_labels",
     "resolve_columns",
 ]
 

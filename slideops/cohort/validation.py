@@ -6,6 +6,7 @@ from ..errors import SlideopsError
 from ..slides.focus import BLURRED_BELOW
 from .gathering import Gathered, Remark
 
+_BRIEF = 5
 INKED_ABOVE = 0.03  # of the slide; dark edges and folds stay below it
 
 
@@ -29,6 +30,21 @@ class Validation:
     left_out: list[Remark]  # rows and files that are not used, with the reason
     quality: list[Quality]
 
+    def lines(self, brief: bool = False) -> list[str]:
+        classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
+        warnings = [
+            f"{q.slide_id}: {q.ink_fraction:.0%} of it is ink, which is left out" for q in self.quality if q.inked
+        ]
+        warnings += [f"{q.slide_id}: it is blurred" for q in self.quality if q.blurred]
+        lines = [f"{self.slides} slides from {self.patients} patients: {classes}."]
+        for heading, items in (("Not used", self.left_out), ("Used, but check", warnings), ("Problems", self.problems)):
+            shown = items[:_BRIEF] if brief else items
+            lines += [f"{heading}:", *(f"  {item}" for item in shown)] if items else []
+            lines += (
+                [f"  and {len(items) - len(shown)} more; see `slideops validate`"] if len(items) > len(shown) else []
+            )
+        return lines
+
 
 class InvalidCohortError(SlideopsError):
     def __init__(self, validation: Validation) -> None:
@@ -36,8 +52,7 @@ class InvalidCohortError(SlideopsError):
         self.validation = validation
 
     def __str__(self) -> str:
-        first = self.validation.problems[0]
-        return f"Validation found {len(self.validation.problems)} problem(s). {first.slide_id or 'Cohort'}: {first.message}."
+        return f"Validation found {len(self.validation.problems)} problem(s), such as: {self.validation.problems[0]}"
 
 
 def validate(cohort: Gathered, by_patient: bool) -> Validation:

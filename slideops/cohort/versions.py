@@ -24,7 +24,7 @@ def create_repository(study: Study) -> None:
         _git(study, "init", "--quiet")
     ignore = study.root / ".gitignore"
     kept = ignore.read_text(encoding="utf-8") if ignore.exists() else ""
-    write_text(ignore, f"{kept}\n/{WORK_FOLDER}/\n/data\n".lstrip())
+    write_text(ignore, f"{kept}\n/{WORK_FOLDER}/\n/data\n/lab/\n/results/\n".lstrip())
     # All that `dvc init` writes. Links keep one copy of each slide between data/ and the cache.
     write_text(study.root / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
     write_text(

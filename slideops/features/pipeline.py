@@ -5,7 +5,7 @@ batches span small slides, and memory is bounded by the look-ahead alone.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -95,7 +95,7 @@ class Pipeline:
             self._stack.enter_context(pinned(self._canvases.memory))
         return self._stack.enter_context(Encoder(self._store.weights, self._store.settings))
 
-    def run(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Iterator[Embedded]:
+    def run(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
         """One result for each slide, in order. `sizes` are those of the store's cell sizes that are wanted."""
         self._store = replace(self._store, folder=folder)
         with one_thread():  # the cores are for the lanes and the readers

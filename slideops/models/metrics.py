@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
+HEADLINE = ("accuracy", "balanced_accuracy", "auroc")
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
@@ -23,8 +25,14 @@ class Outcomes:
     patients: NDArray[np.str_]
 
     def __getitem__(self, rows: NDArray[np.bool_]) -> "Outcomes":
-        columns = (self.labels, self.predictions, self.probabilities, self.patients)
-        return Outcomes(self.classes, *(column[rows] for column in columns))  # type: ignore[arg-type]
+        return Outcomes(self.classes, *(column[rows] for column in self._columns))
+
+    def __add__(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(self.classes, *map(np.concatenate, zip(self._columns, other._columns, strict=True)))
+
+    @property
+    def _columns(self) -> list[NDArray[Any]]:
+        return [self.labels, self.predictions, self.probabilities, self.patients]
 
     def confusion(self, weights: Floats | None = None) -> Floats:
         """..., true class, called class; the last column counts cases with no answer."""
@@ -83,6 +91,13 @@ def auroc(positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> Float
     ties = np.unique(scores[order], return_index=True)[1]
     above, below = (np.add.reduceat((weights * side)[..., order], ties, axis=-1) for side in (positive, ~positive))
     return np.asarray((above * (below.cumsum(-1) - below / 2)).sum(-1) / (above.sum(-1) * below.sum(-1)))
+
+
+def roc_curve(positive: NDArray[np.bool_], scores: Floats) -> tuple[Floats, Floats]:
+    """False and true positive rates, as the threshold falls."""
+    thresholds = np.append(np.inf, np.unique(scores)[::-1])
+    false, true = (1 - np.searchsorted(np.sort(s), thresholds) / len(s) for s in (scores[~positive], scores[positive]))
+    return false, true
 
 
 def bootstrap(outcomes: Outcomes, draws: int = 2000, seed: int = 0) -> dict[str, Floats]:

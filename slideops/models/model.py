@@ -37,6 +37,7 @@ class Manifest(Settings):
     features: FeatureSettings
     classes: tuple[str, ...]
     by_patient: bool  # a label belongs to a patient, whose slides make one bag
+    annotation_classes: dict[str, str]
     calibration: Calibration
     review_below: float
     trained_on: tuple[str, ...]  # the marks of its patients and slides, which name nobody
@@ -59,7 +60,7 @@ class Model:
         from safetensors.torch import load_file
 
         manifest, weights = read_manifest(folder), Weights(folder / ENCODER)
-        context = Context(manifest.classes, manifest.features, weights)
+        context = Context(manifest.classes, manifest.features, weights, annotation_classes=manifest.annotation_classes)
         methods = [build_method(manifest.method, member.params, context) for member in manifest.members]
         for index, method in enumerate(methods):
             method.restore(load_file(folder / LEARNT.format(index)))

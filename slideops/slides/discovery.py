@@ -3,11 +3,12 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import SlideopsError
+from ..progress import log
 from .slide import Slide
 
 SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm")
@@ -52,6 +53,19 @@ def find_slides(sources: Iterable[Path], skipping: Path | None = None) -> Found:
     _refuse_clashes(slides)
     used = parts | {slide.path for slide in slides}
     return Found(slides, [file for file in files if file not in used])
+
+
+def slides_in(sources: Sequence[Path], mpp: float | None, skipping: Path | None = None) -> list[Slide]:
+    """For a command that is given slides: there must be some, and `mpp` is for those that state no scale."""
+    found = find_slides(sources, skipping)
+    if not found.slides:
+        raise SlideopsError(f"There is no slide in {', '.join(map(str, sources))}. Check the path.")
+    if found.others:
+        names = ", ".join(file.name for file in found.others[:5])
+        log.info(
+            f"Passing over {len(found.others)} file(s) that are not slides: {names}{', …' * (len(found.others) > 5)}"
+        )
+    return [replace(slide, default_mpp=mpp) for slide in found.slides]
 
 
 def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide]:

@@ -12,7 +12,7 @@ _PRINTER_DPI = (720, 1200, 1440, 2400, 4800)  # lower ones, such as a screen's 7
 def resolve_mpp(slide: Slide, stated: tuple[float, float] | None) -> float:
     """`stated` is what the file says, across and down."""
     if slide.mpp is not None:
-        return _checked(slide.mpp)
+        return checked_mpp(slide.mpp)
     if stated and all(map(_believable, stated)):
         if not math.isclose(*stated, rel_tol=0.02):
             raise SlideError(
@@ -21,7 +21,7 @@ def resolve_mpp(slide: Slide, stated: tuple[float, float] | None) -> float:
             )
         return sum(stated) / 2
     if slide.default_mpp is not None:
-        return _checked(slide.default_mpp)
+        return checked_mpp(slide.default_mpp)
     reason = f"its stated {stated[0]:.3g} µm/px is not a microscope's scale" if stated else "it has no scale"
     raise SlideError(f"{reason}. Give its microns per pixel with --mpp, or in the table's mpp column")
 
@@ -31,7 +31,7 @@ def _believable(mpp: float) -> bool:
     return in_range and not any(math.isclose(25_400 / mpp, dpi, rel_tol=1e-4) for dpi in _PRINTER_DPI)
 
 
-def _checked(mpp: float) -> float:
+def checked_mpp(mpp: float) -> float:
     if not FINEST_MPP <= mpp <= COARSEST_MPP:
         raise SlideError(f"{mpp:g} µm/px is not a microscope's scale: give {FINEST_MPP} to {COARSEST_MPP:g}")
     return mpp

@@ -64,10 +64,10 @@ def regions_of(slide: Slide) -> "list[Region]":
     return read_regions(slide.annotations, reader.levels[0][:2], reader.bounds[:2]) if slide.annotations else []
 
 
-def survey(slide: Slide, layout: Layout) -> Survey:
+def survey(slide: Slide, layout: Layout, overview: Overview | None = None) -> Survey:
     reader = open_reader(slide.path)
     mpp = resolve_mpp(slide, reader.mpp)
-    overview = read_overview(slide, layout)
+    overview = overview or read_overview(slide, layout)
     grids = lay_grids(reader, mpp, layout, overview.mask, overview.view)
     if not all(grids.values()):
         raise NoTissueError("no tissue was found" + (" within its region" if layout.region else ""))

@@ -1,0 +1,254 @@
+"""The verbs of the command line, for programs. Each imports what it needs, so that none pays for another's libraries."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import SlideError, SlideopsError
+
+if TYPE_CHECKING:
+    from .cohort.study import Study
+    from .cohort.validation import Validation
+    from .features.store import Embedded
+    from .flows.reproducing import Reproduced
+    from .flows.retraining import Retrained
+    from .serving.decisions import Decision
+    from .serving.results import VersionInfo
+    from .serving.summary import Summary
+    from .slides.inspection import Inspected
+    from .training.comparison import Comparison
+
+PathLike = str | os.PathLike[str]
+Sources = PathLike | Sequence[PathLike]
+
+
+def init(
+    study: PathLike,
+    slides: PathLike,
+    labels: PathLike,
+    *,
+    patients: PathLike | None = None,
+    annotations: PathLike | None = None,
+    mpp: float | None = None,
+    slide_column: str | None = None,
+    label_column: str | None = None,
+    patient_column: str | None = None,
+    one_slide_per_patient: bool = False,
+) -> Study:
+    """Make a study that follows a lab's folder of slides and table of labels."""
+    from .cohort.columns import TableSource
+    from .cohort.creation import create_study
+
+    table = TableSource(
+        path=_absolute(labels),
+        patients=_optional(patients),
+        slide_column=slide_column,
+        label_column=label_column,
+        patient_column=patient_column,
+        one_slide_per_patient=one_slide_per_patient,
+    )
+    return create_study(Path(study), _absolute(slides), table, _optional(annotations), _scale(mpp))
+
+
+def validate(study: PathLike = ".") -> Validation:
+    """Check the lab's table and slides, changing nothing."""
+    with _flows_of(study) as root:
+        from .cohort.validation import InvalidCohortError
+        from .flows import validating
+
+        try:
+            return validating.validate(root)
+        except InvalidCohortError as error:
+            return error.validation
+
+
+def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
+    """Validate, version, embed, search, register and promote. Raises InvalidCohortError if validation fails."""
+    with _flows_of(study) as root:
+        from .flows import retraining
+
+        return retraining.retrain(root, recipe)
+
+
+def models(study: PathLike = ".") -> list[VersionInfo]:
+    """The registered versions, newest first, with their lineage, figures and decisions."""
+    opened = _open(study)
+    from .services.registry import Registry
+    from .serving.results import list_versions
+
+    return list_versions(Registry(opened))
+
+
+def promote(study: PathLike = ".", version: int | str | None = None, *, force: bool = False) -> Decision:
+    """Put a version, by default the newest, before the promotion gate."""
+    with _flows_of(study) as root:
+        from .flows import promoting
+
+        return promoting.promote(root, None if version is None else str(version), force)
+
+
+def rollback(study: PathLike = ".") -> Decision:
+    """Restore the previous champion."""
+    opened = _open(study)
+    from .services.registry import Registry
+    from .serving.decisions import roll_back
+
+    return roll_back(Registry(opened))
+
+
+def reproduce(study: PathLike, version: int | str) -> Reproduced:
+    """Bring back a version's exact data and train it again."""
+    with _flows_of(study) as root:
+        from .flows import reproducing
+
+        return reproducing.reproduce(root, str(version))
+
+
+def score(
+    sources: Sources,
+    out: PathLike,
+    *,
+    study: PathLike = ".",
+    model: int | str = "champion",
+    mpp: float | None = None,
+    labels: PathLike | None = None,
+    annotations: PathLike | None = None,
+) -> Summary:
+    """Score slides, folders of them or s3:// prefixes, writing predictions.csv, heat maps and report.html to `out`."""
+    named = [source if source.startswith("s3://") else str(_existing(source)) for source in _listed(sources)]
+    request = (named, _absolute(out), str(model), _scale(mpp), _optional(labels), _optional(annotations))
+    with _flows_of(study) as root:
+        from .flows import scoring
+
+        return scoring.score(root, *request)
+
+
+def compare(
+    study: PathLike = ".", *, recipes: Sequence[str] = (), quick: bool = False, out: PathLike | None = None
+) -> Comparison:
+    """Cross-validate recipes, by default all, on the same patient folds, and write one page on them."""
+    with _flows_of(study) as root:
+        from .flows import comparing
+
+        return comparing.compare(root, list(recipes), quick, _optional(out))
+
+
+def inspect(
+    sources: Sources,
+    *,
+    mpp: float | None = None,
+    overlay: PathLike | None = None,
+    annotations: PathLike | None = None,
+) -> list[Inspected]:
+    """Each slide's size, scale, tissue and cells. Needs no study."""
+    from .progress import tracked
+    from .slides.discovery import slides_in, with_annotations
+    from .slides.grid import Layout
+    from .slides.inspection import Inspected, inspect_slide
+    from .slides.workers import Readers
+
+    paths, overlays = [Path(source) for source in _listed(sources)], _optional(overlay)
+    slides = with_annotations(slides_in(paths, _scale(mpp), skipping=overlays), _optional(annotations))
+    if overlays and any(slide.path.parent.resolve() == overlays.resolve() for slide in slides):
+        raise SlideopsError(
+            f"Overlays in {overlays} would be taken for its slides, or replace them. Choose another folder."
+        )
+    with Readers(1 if len(slides) == 1 else None) as readers:
+        results = tracked("Inspecting", readers.map(inspect_slide, slides, Layout(), overlays), slides)
+        return [
+            Inspected(slide.slide_id, "error", str(result)) if isinstance(result, SlideError) else result
+            for result, slide in zip(results, slides, strict=True)
+        ]
+
+
+def embed(
+    sources: Sources,
+    out: PathLike,
+    *,
+    encoder: str = "resnet18.tv_in1k",
+    weights: PathLike | None = None,
+    cell_um: float = 112,
+    mpp: float | None = None,
+    precision: str = "auto",
+    stages: bool = False,
+) -> list[Embedded]:
+    """Write each slide's features to `out`/<slide_id>.h5. Needs no study."""
+    from .features import embedding
+    from .features.settings import FeatureSettings
+    from .features.store import Store
+    from .features.weights import fetch_weights
+    from .settings import checked
+    from .slides.discovery import slides_in
+
+    chosen = {"name": encoder, "weights": _optional(weights)}
+    settings = checked(
+        FeatureSettings, encoder=chosen, cell_um=cell_um, precision=precision, stages=stages, stored_as="float32"
+    )
+    slides = slides_in([Path(source) for source in _listed(sources)], _scale(mpp))
+    _absolute(out).mkdir(parents=True, exist_ok=True)
+    store = Store(_absolute(out), settings, fetch_weights(settings), by_slide_id=True)
+    return list(embedding.embed(slides, store, settings.cell_um))
+
+
+def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
+    """Make a study of synthetic slides, retrain it, and score slides that it has not seen."""
+    from .demo.study import demo_study
+
+    root = demo_study(Path(folder)).root
+    with _flows_of(root):
+        from .flows import retraining, scoring
+
+        retrained, lab = retraining.retrain(root), root / "lab"
+        return retrained, scoring.score(root, [str(lab / "unseen")], root / "results", labels=lab / "unseen.csv")
+
+
+def ui(study: PathLike = ".", *, port: int = 5000) -> None:
+    """Serve the MLflow UI on loopback, until interrupted."""
+    opened = _open(study)
+    from .services.registry import Registry
+    from .services.ui import serve_ui
+
+    serve_ui(Registry(opened), port)
+
+
+@contextmanager
+def _flows_of(study: PathLike) -> Iterator[Path]:
+    from .services.orchestration import orchestrated
+
+    opened = _open(study)
+    with orchestrated(opened):
+        yield opened.root
+
+
+def _open(study: PathLike) -> Study:
+    from .cohort.study import Study
+
+    return Study.open(Path(study))
+
+
+def _listed(sources: Sources) -> list[str]:
+    return [os.fspath(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def _optional(path: PathLike | None) -> Path | None:
+    return None if path is None else _absolute(path)
+
+
+def _existing(path: str) -> Path:
+    if not Path(path).exists():
+        raise SlideopsError(f"{path} does not exist. Check the path.")
+    return Path(path).absolute()
+
+
+def _scale(mpp: float | None) -> float | None:
+    from .slides.scale import checked_mpp
+
+    return None if mpp is None else checked_mpp(mpp)

@@ -1,0 +1,63 @@
+"""The commands that need no study."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from .. import api
+from .options import Annotations, Json, Mpp, Out, Slides
+from .terminal import SOME_FAILED, terminal
+
+if TYPE_CHECKING:
+    from ..slides.inspection import Inspected
+
+
+def inspect(
+    slides: Slides,
+    mpp: Mpp = None,
+    json: Json = False,
+    overlay: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw the tissue, ink, grid and annotations here.")
+    ] = None,
+    annotations: Annotations = None,
+) -> None:
+    """Show each slide's size, scale, tissue and cells."""
+    with terminal() as screen:
+        results = api.inspect(slides, mpp=mpp, overlay=overlay, annotations=annotations)
+        screen.json(results) if json else screen.say(*map(_line, results))
+        raise Exit(SOME_FAILED if any(result.status == "error" for result in results) else 0)
+
+
+def embed(
+    slides: Slides,
+    out: Out,
+    encoder: Annotated[
+        str, Option(metavar="NAME", help="A timm name, hf-hub:owner/model or a folder.")
+    ] = "resnet18.tv_in1k",
+    weights: Annotated[Path | None, Option(metavar="FILE", help="Local weights for the encoder.")] = None,
+    cell_um: Annotated[float, Option(metavar="N", help="The side of a cell, in microns.")] = 112,
+    mpp: Mpp = None,
+    precision: Annotated[str, Option(metavar="P", help="auto, fp32, fp16, bf16 or int8.")] = "auto",
+    stages: Annotated[bool, Option("--stages", help="Add the means of a CNN's earlier stages.")] = False,
+) -> None:
+    """Write each slide's features and coordinates to DIR/<slide_id>.h5."""
+    with terminal() as screen:
+        from ..errors import NoTissueError
+
+        results = api.embed(
+            slides, out, encoder=encoder, weights=weights, cell_um=cell_um, mpp=mpp, precision=precision, stages=stages
+        )
+        failed = [result for result in results if result.error]
+        screen.say(*(f"{result.slide.slide_id}: {result.error}" for result in failed))
+        screen.say(f"{len(results) - len(failed)} of {len(results)} slides are in {out}.")
+        raise Exit(0 if all(isinstance(result.error, NoTissueError) for result in failed) else SOME_FAILED)
+
+
+def _line(slide: "Inspected") -> str:
+    if slide.status != "ok":
+        return f"{slide.slide_id}: {slide.status}: {slide.message}"
+    return (
+        f"{slide.slide_id}: {slide.width:,} × {slide.height:,} px at {slide.mpp:.4g} µm/px, "
+        f"{slide.tissue_fraction:.1%} tissue, {slide.ink_fraction:.1%} ink, {slide.cells:,} cells"
+    )

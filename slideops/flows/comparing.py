@@ -1,0 +1,47 @@
+from pathlib import Path
+
+from ..cohort.study import Study
+from ..errors import SlideopsError
+from ..files import remove, write_text
+from ..models.recipes import recipe_names
+from ..progress import log
+from ..services.cluster import Cluster
+from ..services.registry import Registry
+from ..training.comparison import FLOORS, Comparison, Contender, contend, draw_up
+from ..training.comparison_page import render_comparison
+from ..training.plan import Plan, study_recipe
+from ..training.tracking import parent_run
+from ..training.train import job_for
+from .steps import publish, step, study_flow
+from .versioning import current_dataset, embed
+
+
+@study_flow
+def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | None = None) -> Comparison:
+    """Cross-validate recipes on the same folds of the training patients. Nothing is registered."""
+    study = Study.open(folder)
+    names = dict.fromkeys([*(recipes or recipe_names(study.settings.recipes)), *FLOORS])
+    folds = study_recipe(study, study.settings.recipe).folds
+    chosen = {name: study_recipe(study, name, quick).model_copy(update={"folds": folds}) for name in names}
+    with study.exclusive(), Cluster(study) as cluster:
+        dataset, contenders, skipped = current_dataset(study), list[Contender](), {}
+        with parent_run(Registry(study), f"compare on {dataset.version[:8]}") as run:
+            for name, recipe in chosen.items():
+                log.info(f"Cross-validating {name}")
+                try:
+                    plan = Plan.of(study, dataset, name, recipe)
+                    prepared = step(embed, study, dataset, plan, cluster)
+                    trials = study.work / "search" / plan.key(prepared.weights, prepared.failed)
+                    contenders.append(
+                        step(contend, plan, job_for(plan, prepared.cases, prepared.weights), run, trials, cluster)
+                    )
+                except SlideopsError as error:
+                    skipped[name] = str(error)
+                    log.warning(f"{name} could not run: {error}")
+            comparison = step(draw_up, contenders, skipped, quick, page or study.work / "comparison.html")
+            html = render_comparison(comparison, contenders)
+            run.log_text("comparison.html", html)
+            write_text(comparison.page, html)
+        remove(study.work / "search")
+    publish("comparison", "Recipes compared", comparison.lines())
+    return comparison

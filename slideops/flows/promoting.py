@@ -1,0 +1,34 @@
+from pathlib import Path
+
+from mlflow.entities.model_registry import ModelVersion
+
+from ..cohort.dataset import Dataset
+from ..cohort.study import Study
+from ..errors import SlideopsError
+from ..services.registry import Registry
+from ..serving import promotion
+from ..serving.decisions import Decision
+from .steps import publish, step, study_flow
+from .versioning import pinned_dataset
+
+
+@study_flow
+def promote(folder: Path, version: str | None = None, force: bool = False) -> Decision:
+    """Put a version, by default the newest, before the gate."""
+    study = Study.open(folder)
+    registry = Registry(study)
+    versions = [registry.version(version)] if version else registry.versions()
+    if not versions:
+        raise SlideopsError("The study has no model yet. Run `slideops retrain`.")
+    return decide(registry, versions[0], pinned_dataset(study), force)
+
+
+def decide(registry: Registry, version: ModelVersion, dataset: Dataset, force: bool = False) -> Decision:
+    decision = step(promotion.promote, registry, version, dataset, force)
+    evidence = [f"{name}: {value:.4g}" for name, value in decision.evidence.items()]
+    publish(
+        "promotion",
+        f"Version {decision.version} {'' if decision.promoted else 'not '}promoted",
+        [decision.reason, *evidence],
+    )
+    return decision

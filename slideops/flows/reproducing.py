@@ -1,0 +1,47 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..cohort.dataset import Dataset
+from ..cohort.ledger import Ledger
+from ..cohort.study import Study
+from ..cohort.versions import export_version
+from ..models.predictions import OUT_OF_FOLD, read_outcomes
+from ..services.cluster import Cluster
+from ..services.registry import Registry
+from ..training.plan import PLAN, Plan
+from .retraining import search_and_register
+from .steps import step, study_flow
+from .versioning import embed
+
+
+@dataclass(frozen=True)
+class Reproduced:
+    original: int
+    model_version: int  # the new one, which is registered but not put before the gate
+    dataset_version: str
+    data: Path  # a copy of that version of the data
+    same_code: bool
+    largest_difference: float | None  # between the two's out-of-fold probabilities; None if their cases differ
+
+
+@study_flow
+def reproduce(folder: Path, version: str) -> Reproduced:
+    """Bring back a version's exact data, and train it again with the same recipe and seed."""
+    study = Study.open(folder)
+    registry = Registry(study)
+    original = registry.version(version)
+    plan = Plan.model_validate_json(registry.artifact(original, PLAN).read_bytes())
+    data = study.work / "versions" / plan.dataset_version
+    with study.exclusive(), Cluster(study) as cluster:
+        if not data.exists():
+            step(export_version, study, plan.dataset_version, data)
+        prepared = step(embed, study, Dataset.read(data, plan.dataset_version, Ledger(study.work)), plan, cluster)
+        again = step(search_and_register, registry, plan, prepared, cluster, {"reproduces": str(original.version)})
+    before, now = (
+        read_outcomes(registry.artifact(v, OUT_OF_FOLD), plan.classes).probabilities for v in (original, again)
+    )
+    difference = float(np.abs(before - now).max()) if before.shape == now.shape else None
+    same_code = original.tags["code_version"] == again.tags["code_version"]
+    return Reproduced(int(original.version), int(again.version), plan.dataset_version, data, same_code, difference)

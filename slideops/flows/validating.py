@@ -1,0 +1,38 @@
+from pathlib import Path
+
+from ..cohort import validation
+from ..cohort.gathering import Gathered, gather
+from ..cohort.study import Study
+from ..cohort.validation import InvalidCohortError, Validation
+from ..cohort.versions import restore_data
+from ..files import written
+from .steps import publish, step, study_flow
+
+
+@study_flow
+def validate(folder: Path) -> Validation:
+    """Check the lab's table and slides. The run fails if they would stop a retrain."""
+    study = Study.open(folder)
+    step(prepare, study)
+    return checked(study)[1]
+
+
+def prepare(study: Study) -> None:
+    """Bring back what a fresh clone lacks: the pinned data or, for a synthetic study, the lab that it comes from."""
+    lab = study.table.path.parent
+    if study.settings.synthetic_slides is None:
+        restore_data(study)
+    elif not lab.exists():
+        from ..demo.cohort import write_cohort
+
+        with written(lab) as partial:
+            write_cohort(partial, slides=study.settings.synthetic_slides)
+
+
+def checked(study: Study, settle_seconds: float = 0) -> tuple[Gathered, Validation]:
+    cohort = step(gather, study, settle_seconds)
+    result = step(validation.validate, cohort, study.settings.labels_belong_to == "patient")
+    publish("validation", f"Validation {'passed' if result.ok else 'failed'}", result.lines())
+    if not result.ok:
+        raise InvalidCohortError(result)
+    return cohort, result

@@ -1,0 +1,38 @@
+"""Out-of-fold predictions as a table, which each training run keeps among its artifacts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from .method import Case
+from .metrics import Integers, Outcomes
+
+OUT_OF_FOLD = "out_of_fold.json"  # of the registered model
+FIXED_OUT_OF_FOLD = "out_of_fold_fixed.json"  # of the configuration that was fixed before the search
+
+
+def outcomes_table(outcomes: Outcomes, cases: Sequence[Case], folds: Integers) -> str:
+    """In the layout that the MLflow UI shows as a table."""
+    names = np.array(outcomes.classes)
+    about = {
+        "case": [c.name for c in cases],
+        "patient_id": outcomes.patients,
+        "site": [c.site for c in cases],
+        "fold": folds,
+    }
+    calls = {"label": names[outcomes.labels], "prediction": names[outcomes.predictions]}
+    probabilities = {f"p_{name}": column for name, column in zip(names, outcomes.probabilities.T, strict=True)}
+    return str(pd.DataFrame(about | calls | probabilities).to_json(orient="split", index=False))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    return pd.read_json(path, orient="split", dtype=False, convert_dates=False)
+
+
+def read_outcomes(path: Path, classes: Sequence[str]) -> Outcomes:
+    table = read_table(path)
+    labels, calls = (table[column].map(list(classes).index).to_numpy() for column in ("label", "prediction"))
+    probabilities = table.reindex(columns=[f"p_{name}" for name in classes], fill_value=0).to_numpy(float)
+    return Outcomes(classes, labels, calls, probabilities, table.patient_id.to_numpy(str))

@@ -1,0 +1,20 @@
+"""Where each service is: the tool's usual variable, else study.yaml, else this machine."""
+
+import os
+
+from ..cohort.study import Study
+
+
+def mlflow_uri(study: Study) -> str:
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or study.settings.services.mlflow
+    if uri is None:
+        return f"sqlite:///{study.work / 'mlflow.db'}"
+    return f"sqlite:///{study.root / uri.removeprefix('sqlite:///')}" if uri.startswith("sqlite:///") else uri
+
+
+def prefect_url(study: Study) -> str | None:
+    return os.environ.get("PREFECT_API_URL") or study.settings.services.prefect
+
+
+def ray_address(study: Study) -> str | None:
+    return os.environ.get("RAY_ADDRESS") or study.settings.services.ray

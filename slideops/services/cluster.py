@@ -1,0 +1,156 @@
+"""Ray: the cluster that is named, or a private one on this machine."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from platformdirs import user_cache_path
+
+from ..cohort.study import Study
+from ..errors import SlideopsError
+from ..slides.workers import ahead, usable_cores
+from .addresses import ray_address
+from .parcels import Courier, Parcel
+from .reaper import reaped
+
+S = TypeVar("S")
+T = TypeVar("T")
+R = TypeVar("R")
+
+_LARGEST_CHUNK = 32
+
+
+class Cluster:
+    """Nothing is started, or even imported, until it is needed."""
+
+    def __init__(self, study: Study) -> None:
+        self.address = ray_address(study)
+        self.storage = study.settings.services.storage if self.address else None
+        self.courier = Courier(self.storage)
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @cached_property
+    def nodes(self) -> list[dict[str, float]]:
+        """The resources of each node that can work."""
+        self._stack.enter_context(_joined(self.address) if self.address else _private_ray())
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call]
+        if not nodes:
+            raise SlideopsError(f"The Ray cluster at {self.address} has no node with a CPU to work on.")
+        return [node for node in nodes if node.get("GPU")] or nodes
+
+    @property
+    def has_gpus(self) -> bool:
+        return "GPU" in self.nodes[0]
+
+    @property
+    def machines(self) -> int:
+        """A machine here is one GPU with its share of its node's cores or, where there are no GPUs, a node."""
+        return int(sum(node.get("GPU", 1) for node in self.nodes))
+
+    @property
+    def cores_per_machine(self) -> int:
+        return max(1, int(min(node["CPU"] / node.get("GPU", 1) for node in self.nodes)))
+
+    def spread(self, work: Callable[[S, Sequence[T]], list[R]], shared: S, items: Sequence[T]) -> Iterator[R]:
+        """Chunks of the items go to whole machines. Ray repeats the chunks of a node that is lost."""
+        cores, size = self.cores_per_machine, min(_LARGEST_CHUNK, -(-len(items) // (2 * self.machines)))
+        import ray
+
+        remote = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus), max_calls=0)(_work_on)
+        common = ray.put(self.courier.pack(shared))
+        chunks = (self.courier.pack(items[start : start + size]) for start in range(0, len(items), size))
+        for chunk in ahead((remote.remote(work, common, chunk, cores) for chunk in chunks), 2 * self.machines):
+            with plain_errors():
+                yield from ray.get(chunk)
+
+
+def node_cache() -> Path:
+    """Where a node keeps the weights and features that it has been sent."""
+    return user_cache_path("slideops") / "parcels"
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """What a user can mend reaches them as it was raised, without the wrapping of a remote traceback."""
+    from ray.exceptions import RayError, RayTaskError
+
+    try:
+        yield
+    except RayTaskError as error:
+        raise error.cause from error
+    except RayError as error:
+        raise SlideopsError(f"The Ray cluster failed: {error}\nRun again: finished work is kept.") from error
+
+
+def _work_on(work: Callable[[Any, Any], list[R]], shared: Parcel[Any], chunk: Parcel[Any], cores: int) -> list[R]:
+    with tempfile.TemporaryDirectory() as folder, _environment({"SLIDEOPS_CORES": str(cores)}):
+        return work(shared.open(node_cache()), chunk.open(Path(folder)))
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.WARNING)
+    except Exception as error:
+        raise SlideopsError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private_ray() -> Iterator[None]:
+    # This keeps Ray's listeners on loopback, and stops its look-up of a public address.
+    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with reaped() as reaper, _environment(private):
+        import ray
+
+        if ray.is_initialized():  # a program that calls slideops has its own
+            yield
+            return
+        # Unless its home holds this file, a Ray head asks the cloud's metadata address who it is.
+        (reaper.folder / "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
+        daemons = {"HOME": str(reaper.folder), "PYTHONUSERBASE": site.getuserbase(), **reaper.environment}
+        with _environment(daemons):
+            ray.init(
+                "local",
+                num_cpus=usable_cores(),
+                object_store_memory=200 * 2**20,  # features are read from their files
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.WARNING,
+                _temp_dir=str(reaper.folder),
+            )
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _environment(changes: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})

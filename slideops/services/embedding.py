@@ -1,0 +1,48 @@
+"""Embedding on this machine or, with a Ray address, on every node."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..errors import SlideError
+from ..features.embedding import embed
+from ..features.settings import FeatureSettings
+from ..features.store import Embedded, Store
+from ..features.weights import Weights
+from ..files import written
+from ..progress import tracked
+from ..slides.slide import Slide
+from .cluster import Cluster
+
+
+def embed_dataset(slides: Sequence[Slide], store: Store, cluster: Cluster) -> list[Embedded]:
+    """For slides whose digest and scale are known, so that the stored ones are not even opened."""
+    sizes = store.settings.cell_um
+    results = {slide: store.find(slide, slide.mpp or 0, sizes) for slide in slides}
+    if missing := [slide for slide, result in results.items() if result is None]:
+        fresh = _on_nodes(missing, store, cluster) if cluster.address else embed(missing, store, sizes)
+        results.update(zip(missing, fresh, strict=True))
+    return [result for slide in slides if (result := results[slide])]
+
+
+def _on_nodes(slides: Sequence[Slide], store: Store, cluster: Cluster) -> Iterator[Embedded]:
+    # As JSON, so that the path of a weights file is not taken for something to send.
+    contents = cluster.spread(_embed_chunk, (store.settings.model_dump_json(), store.weights), slides)
+    for slide, content in zip(slides, tracked("Embedding", contents, slides), strict=True):
+        if isinstance(content, SlideError):
+            yield Embedded(slide, error=content)
+            continue
+        files = {um: store.path(slide, store.key(slide, slide.mpp or 0, um)) for um in content}
+        for um, path in files.items():
+            with written(path) as partial:
+                partial.write_bytes(content[um])
+        yield Embedded(slide, files, fresh=True)
+
+
+def _embed_chunk(shared: tuple[str, Weights], slides: Sequence[Slide]) -> list[dict[float, bytes] | SlideError]:
+    settings = FeatureSettings.model_validate_json(shared[0])
+    with tempfile.TemporaryDirectory() as folder:
+        return [
+            result.error or {um: path.read_bytes() for um, path in result.files.items()}
+            for result in embed(slides, Store(Path(folder), settings, shared[1]), settings.cell_um)
+        ]

@@ -1,0 +1,113 @@
+"""The Prefect server that records flow runs: the one that is named, or the study's own on loopback."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import urllib.request
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from filelock import FileLock
+
+from ..cohort.study import Study
+from ..errors import SlideopsError
+from ..privacy import redacted
+from .addresses import prefect_url
+from .reaper import reaped
+
+_START_SECONDS = 300
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    password: str | None = None  # as user:password
+
+
+@contextmanager
+def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server]:
+    """Flows called in this block report to the study's server. `scheduling` is the port of one that runs schedules."""
+    with ExitStack() as stack:
+        named = prefect_url(study)
+        if named:
+            server, process = Server(named), None
+        else:
+            starting = stack.enter_context(ExitStack())
+            starting.enter_context(FileLock(study.work / "prefect.lock"))  # two must not create one database
+            server, process = stack.enter_context(_own_server(study, scheduling))
+        # Imported only now, so that the server starts meanwhile.
+        from prefect import settings
+        from prefect.client.orchestration import get_client
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        changes: dict[settings.Setting, object] = {settings.PREFECT_API_URL: server.url}
+        if process:
+            _wait_for(server, process)
+            starting.close()
+            changes |= {settings.PREFECT_API_AUTH_STRING: server.password, settings.PREFECT_API_KEY: ""}
+        stack.enter_context(settings.temporary_settings(changes))
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise SlideopsError(f"Cannot reach the Prefect server at {redacted(server.url)}: {error}")
+        stack.callback(EventsWorker.drain_all, timeout=5)
+        stack.callback(APILogWorker.drain_all, timeout=5)
+        yield server
+
+
+@contextmanager
+def _own_server(study: Study, scheduling: int | None) -> Iterator[tuple[Server, subprocess.Popen[bytes]]]:
+    home = study.work / "prefect"
+    home.mkdir(mode=0o700, exist_ok=True)
+    # Whoever can reach a Prefect server can have code run, so even on loopback it asks for a password.
+    if not (home / "password").exists():
+        (home / "password").write_text(f"slideops:{secrets.token_hex(16)}", encoding="utf-8")
+    password = (home / "password").read_text(encoding="utf-8")
+    try:
+        listener = socket.create_server(("127.0.0.1", scheduling or 0))
+    except OSError as error:
+        raise SlideopsError(f"Port {scheduling} is in use. Choose another with --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    environment = {
+        "PREFECT_HOME": str(home),
+        "PREFECT_SERVER_API_AUTH_STRING": password,
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
+        "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+        "PREFECT__SERVER_FINAL": "1",
+        "PREFECT_UI_API_URL": f"{origin}/api",
+        "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    }
+    if scheduling is None:
+        environment |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_UI_ENABLED": "0"}
+    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
+    with reaped() as reaper:
+        with listener:
+            process = subprocess.Popen(
+                [*command, "--fd", str(listener.fileno()), "--log-level", "error"],
+                env=os.environ | environment | reaper.environment,
+                cwd=home,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,  # it must outlive a Ctrl-C, to record that the run was stopped
+            )
+        try:
+            yield Server(f"{origin}/api", password), process
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _wait_for(server: Server, process: subprocess.Popen[bytes]) -> None:
+    """The socket already listens, so a request simply waits until the server takes it."""
+    try:
+        _DIRECT.open(f"{server.url}/health", timeout=_START_SECONDS).close()
+    except OSError as error:
+        raise SlideopsError(
+            f"The study's Prefect server did not start ({error}; exit status {process.poll()}). "
+            "Deleting .slideops/prefect loses only the history of flow runs."
+        ) from error

@@ -1,0 +1,92 @@
+"""Sends a value to another node together with every file that it names."""
+
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from ..errors import SlideopsError
+from ..files import digest_of
+from . import s3
+
+T = TypeVar("T")
+
+_TRANSFERS = 8
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    size: int
+    modified_ns: int
+
+    @property
+    def key(self) -> str:
+        return digest_of(self.path, self.size, self.modified_ns)
+
+
+@dataclass(frozen=True)
+class Parcel(Generic[T]):
+    """Pickled, as all that Ray sends between its nodes is."""
+
+    content: bytes
+    files: tuple[_File, ...]
+    storage: s3.Address | None
+
+    def open(self, folder: Path) -> T:
+        """The value, with its paths moved under `folder`, to which the files are fetched if they are not there."""
+        root = folder if self.storage else Path("/")
+
+        def local(path: Path) -> Path:
+            return root / path.relative_to("/")
+
+        def fetch(file: _File) -> None:
+            path = local(file.path)
+            if not self.storage and not path.exists():
+                raise SlideopsError(f"A node cannot see {path}. Share the disk, or set services.storage in study.yaml.")
+            if self.storage and not (path.exists() and path.stat().st_mtime_ns == file.modified_ns):
+                s3.download(self.storage / file.key, path, file.modified_ns)
+
+        class Unpacker(pickle.Unpickler):
+            def persistent_load(self, path: str) -> Path:
+                return local(Path(path))
+
+        with ThreadPoolExecutor(_TRANSFERS) as threads:
+            list(threads.map(fetch, self.files))
+        value: T = Unpacker(io.BytesIO(self.content)).load()
+        return value
+
+
+class Courier:
+    """With no storage, the nodes are taken to share the disk."""
+
+    def __init__(self, storage: str | None) -> None:
+        self._storage = s3.Address.parse(storage) / "parcels" if storage else None
+
+    def pack(self, value: T) -> Parcel[T]:
+        paths: set[Path] = set()
+
+        class Packer(pickle.Pickler):
+            def persistent_id(self, item: Any) -> str | None:
+                if isinstance(item, Path) and item.is_absolute():
+                    paths.add(item)
+                    return str(item)
+                return None
+
+        Packer(content := io.BytesIO()).dump(value)
+        named = [file for path in paths for file in [path, *path.rglob("*")] if "__pycache__" not in file.parts]
+        files = [_File(file, (s := file.stat()).st_size, s.st_mtime_ns) for file in named if file.is_file()]
+        if self._storage:
+            new = [file for file in files if file.key not in self._sent]
+            with ThreadPoolExecutor(_TRANSFERS) as threads:
+                list(threads.map(s3.upload, [file.path for file in new], [self._storage / file.key for file in new]))
+            self._sent.update(file.key for file in new)
+        return Parcel(content.getvalue(), tuple(files), self._storage)
+
+    @cached_property
+    def _sent(self) -> set[str]:
+        assert self._storage
+        return {item.address.key.rpartition("/")[2] for item in s3.objects_under(self._storage)}

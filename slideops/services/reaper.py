@@ -1,0 +1,50 @@
+"""Ends the servers that slideops started, however slideops itself ends, `kill -9` included.
+
+They inherit a unique variable. A watcher waits for its parent's pipe to close, and kills whatever carries it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_MARK = "SLIDEOPS_REAPER"
+
+
+@dataclass(frozen=True)
+class Reaped:
+    folder: Path  # private, and removed at the end
+
+    @property
+    def environment(self) -> dict[str, str]:
+        # Ray's processes would otherwise write their titles over their environment.
+        return {_MARK: str(self.folder), "SPT_NOENV": "1"}
+
+
+@contextmanager
+def reaped() -> Iterator[Reaped]:
+    folder = Path(tempfile.mkdtemp(prefix="so-", dir="/tmp"))  # short, as the paths of Ray's sockets must be
+    environment = {name: value for name, value in os.environ.items() if name != _MARK}
+    command = [sys.executable, "-P", __file__, str(folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True):
+        yield Reaped(folder)
+
+
+def _reap(folder: str) -> None:
+    sys.stdin.buffer.read()
+    while marked := [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(_MARK) == folder]:
+        for process in marked:
+            with suppress(psutil.Error):
+                process.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _reap(sys.argv[1])

@@ -1,0 +1,46 @@
+"""The MLflow UI on a study."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+
+from ..errors import SlideopsError
+from ..privacy import redacted
+from ..progress import log
+from .reaper import reaped
+from .registry import Registry
+
+
+def serve_ui(registry: Registry, port: int) -> None:
+    runs = f"#/experiments/{registry.experiment}/runs"
+    if registry.uri.startswith(("http:", "https:")):
+        _show(f"{redacted(registry.uri).rstrip('/')}/{runs}")
+        return
+    if _answers(port):
+        raise SlideopsError(f"Port {port} is in use. Choose another with --port.")
+    # In variables, as the database's address may hold a password and anyone can list a command's arguments.
+    settings = {"MLFLOW_BACKEND_STORE_URI": registry.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    with reaped() as reaper:
+        server = subprocess.Popen(
+            [sys.executable, *command], env=os.environ | settings | reaper.environment, cwd=registry.study.work
+        )
+        while server.poll() is None and not _answers(port):
+            time.sleep(0.1)
+        if server.poll() is None:
+            _show(f"http://127.0.0.1:{port}/{runs}")
+        raise SlideopsError(f"The MLflow server stopped with status {server.wait()}. See .slideops/slideops.log.")
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _show(url: str) -> None:
+    log.info(f"The study's runs are at {url}")
+    if sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        webbrowser.open(url)

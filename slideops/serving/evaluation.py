@@ -1,0 +1,57 @@
+"""A registered model's answers on patients that it never trained on, each through the model's own preprocessing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..cohort.dataset import Entry
+from ..models.metrics import Outcomes
+from ..progress import quiet
+from .loading import StoredModel, plain_case
+
+
+@dataclass(frozen=True)
+class LabelledCase:
+    entries: tuple[Entry, ...]
+
+    @property
+    def first(self) -> Entry:
+        return self.entries[0]
+
+
+def unseen_cases(
+    entries: Iterable[Entry], side: str, models: Sequence[StoredModel], by_patient: bool
+) -> list[LabelledCase]:
+    """A patient is dropped whole if any model trained on them, or on one of their slides under another id."""
+    own = [entry for entry in entries if entry.side == side]
+    seen = {e.patient for e in own if any(model.trained_on(e.slide.digest, e.patient) for model in models)}
+    groups = defaultdict(list)
+    for entry in (entry for entry in own if entry.patient not in seen):
+        groups[entry.patient if by_patient else entry.slide.slide_id].append(entry)
+    return [LabelledCase(tuple(group)) for group in groups.values()]
+
+
+def evaluate(model: StoredModel, cases: Sequence[LabelledCase], classes: Sequence[str], features: Path) -> Outcomes:
+    with model.loaded() as scorer, quiet():
+        plain = [plain_case([entry.slide for entry in case.entries], case.first.site) for case in cases]
+        answers = [{k: v for k, v in answer.items() if k != "slides"} for answer in scorer.score(plain, features)]
+    return outcomes_from(answers, [c.first.label for c in cases], [c.first.patient for c in cases], classes)
+
+
+def outcomes_from(
+    answers: Sequence[Mapping[str, Any]], labels: Sequence[str], patients: Sequence[str], classes: Sequence[str]
+) -> Outcomes:
+    """Classes are matched by name. No answer, or a class that is not among these, is simply wrong."""
+    index = {name: place for place, name in enumerate(classes)}
+    probabilities = [[(answer.get("probabilities") or {}).get(name, 0) for name in classes] for answer in answers]
+    return Outcomes(
+        classes,
+        np.array([index[label] for label in labels], np.int64),
+        np.array([index.get(answer.get("prediction", ""), len(classes)) for answer in answers], np.int64),
+        np.array(probabilities, float).reshape(len(answers), len(classes)),
+        np.array(patients, str),
+    )

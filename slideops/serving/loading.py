@@ -1,0 +1,92 @@
+"""Registered models, as this release sees them: through the plain interface of the code that each one carries."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlflow.artifacts import download_artifacts
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from ..errors import SlideopsError
+from ..files import digest_files
+from ..models.model import MANIFEST, patient_mark
+from ..services.registry import MODEL_FOLDER, Registry
+from ..slides.slide import Slide
+
+if TYPE_CHECKING:
+    from .scorer import Scorer
+
+# The fields of Slide that the code in every registered model takes.
+_SLIDE_FIELDS = ("slide_id", "path", "parts", "mpp", "default_mpp", "annotations", "digest")
+_LINEAGE = ("dataset_version", "recipe", "code_version", "seed")
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    folder: Path
+    version: str  # its number in the study's registry, or else the URI that it came from
+    lineage: dict[str, str]
+
+    @classmethod
+    def registered(cls, registry: Registry, version: ModelVersion) -> "StoredModel":
+        lineage = {"study": registry.name, "run_id": version.run_id} | {
+            key: version.tags.get(key, "") for key in _LINEAGE
+        }
+        return cls(registry.artifact(version, MODEL_FOLDER), str(version.version), lineage)
+
+    @classmethod
+    def named(cls, registry: Registry, name: str) -> "StoredModel":
+        """An alias is resolved here, once, so that whoever holds the result keeps the same model."""
+        own = name.startswith((f"models:/{registry.name}/", f"models:/{registry.name}@"))
+        if own or not (":" in name or Path(name, "MLmodel").exists()):
+            return cls.registered(registry, registry.version(name))
+        try:
+            folder = Path(download_artifacts(name, tracking_uri=registry.uri, registry_uri=registry.uri))
+        except (MlflowException, OSError) as error:
+            raise SlideopsError(f"Cannot get the model {name}: {error}") from error
+        return cls(folder.resolve(), name, {})
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return dict(json.loads(self._manifest_file.read_text(encoding="utf-8")))
+
+    @cached_property
+    def identity(self) -> str:
+        return digest_files([self.folder / "MLmodel", self._manifest_file])
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.manifest["classes"])
+
+    def trained_on(self, digest: str, patient: str) -> bool:
+        return digest in self._marks or (bool(patient) and patient_mark(patient) in self._marks)
+
+    @contextmanager
+    def loaded(self) -> Iterator["Scorer"]:
+        import mlflow.pyfunc
+
+        try:
+            scorer = mlflow.pyfunc.load_model(str(self.folder), suppress_warnings=True).get_raw_model()  # type: ignore[no-untyped-call]
+        except Exception as error:  # its own copy of slideops has its own kinds of error
+            raise SlideopsError(f"Cannot load model {self.version}: {error}") from error
+        with closing(scorer):
+            yield scorer
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        return set(self.manifest["trained_on"])
+
+    @property
+    def _manifest_file(self) -> Path:
+        if found := next(self.folder.glob(f"data/*/{MANIFEST}"), None):
+            return found
+        raise SlideopsError(f"{self.folder} is not a model that slideops made.")
+
+
+def plain_case(slides: Sequence[Slide], site: str = "") -> dict[str, Any]:
+    return {"slides": [{name: getattr(slide, name) for name in _SLIDE_FIELDS} for slide in slides], "site": site}

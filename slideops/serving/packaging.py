@@ -1,0 +1,41 @@
+"""A model folder as an MLflow model that needs no slideops: it carries the code that it was saved with."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec
+
+from ..models.model import read_manifest
+from ..version import PACKAGE, code_version, source_files
+from .reference import write_reference
+
+_CARRIED = ("slides", "features", "models", "serving")
+_REQUIRED = (
+    "defusedxml filelock h5py imagecodecs joblib mlflow numpy opencv-python-headless openslide-bin openslide-python "
+    "pandas pillow platformdirs psutil pydantic pydicom pyyaml safetensors scikit-image scikit-learn scipy shapely "
+    "simplejpeg tifffile timm torch torchvision xxhash"
+)
+
+
+def package(model: Path, target: Path) -> None:
+    write_reference(model)
+    libraries = _REQUIRED.split() + ["onnxruntime"] * (read_manifest(model).features.precision == "int8")
+    # Named by its content, so that it is never mistaken for the installed slideops or for another model's copy.
+    name = f"slideops_{code_version().partition('+')[2]}"
+    with tempfile.TemporaryDirectory() as folder:
+        for file in (file.relative_to(PACKAGE) for file in source_files()):
+            if file.parts[0] in _CARRIED or (len(file.parts) == 1 and file.stem not in ("api", "__main__")):
+                Path(folder, name, file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(PACKAGE / file, Path(folder, name, file))
+        mlflow.pyfunc.save_model(
+            str(target),
+            loader_module=f"{name}.serving.pyfunc",
+            data_path=str(model),
+            code_paths=[str(Path(folder, name))],
+            pip_requirements=[f"{library}=={version(library).partition('+')[0]}" for library in sorted(libraries)],
+            signature=ModelSignature(params=ParamSchema([ParamSpec("mpp", "double", 0.0)])),
+        )

@@ -1,0 +1,2 @@
+def write_report(path, rows, summary, pictures):
+    path.write_text("")

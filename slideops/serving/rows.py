@@ -1,0 +1,52 @@
+"""The answer for one slide or patient, and tables of them."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..files import written
+
+
+@dataclass(frozen=True)
+class Row:
+    slide_id: str  # in a patient's row, the slide that decided it, if one did
+    status: str  # ok, review, no_tissue or error
+    message: str = ""
+    prediction: str = ""
+    probabilities: dict[str, float] = field(default_factory=dict)
+    unfamiliar: bool = False
+    distance: float | None = None  # of its tissue from the training slides; 1 is the limit
+    facts: dict[str, Any] = field(default_factory=dict)  # the fields of Facts
+    digest: str = ""
+    patient_id: str = ""
+    label: str = ""  # if it is known
+    in_training: bool = False
+
+    @property
+    def scored(self) -> bool:
+        return bool(self.prediction)
+
+
+def write_rows(path: Path, rows: Iterable[Row], columns: Sequence[str], classes: Sequence[str], version: str) -> None:
+    """`columns` are fields of Row, among which `probabilities` stands for one column a class."""
+    header = [h for c in columns for h in ([f"p_{name}" for name in classes] if c == "probabilities" else [c])]
+    with written(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        for row in rows:
+            values = (
+                vars(row) | {f"p_{name}": row.probabilities.get(name) for name in classes} | {"model_version": version}
+            )
+            writer.writerow(_cell(values[column]) for column in header)
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that makes it text."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.]*", value):
+        return f"'{value}"
+    return value

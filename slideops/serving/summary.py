@@ -1,0 +1,91 @@
+"""A batch as a whole: its counts, its drift from the training data and, given labels, its accuracy."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..models.metrics import bootstrap, interval
+from .evaluation import outcomes_from
+from .loading import StoredModel
+from .results import Figures, figures, in_words
+from .rows import Row
+
+_USUALLY_UNFAMILIAR = 0.15  # of new patients from the training cohort, at most
+_DRIFT_P = 0.01
+
+
+@dataclass(frozen=True)
+class Drift:
+    drifted: bool
+    message: str
+    unfamiliar_share: float
+    median_distance: float  # 1 is the limit for a single slide
+    batch: dict[str, Any]  # the share of each call, and the median colour, sharpness and number of cells
+    training: dict[str, Any]  # the same, of the training slides
+
+
+@dataclass(frozen=True)
+class Summary:
+    out: Path
+    model_version: str
+    lineage: dict[str, str]  # study, run_id, dataset_version, recipe, code_version, seed
+    classes: list[str]  # from least to most severe
+    statuses: dict[str, int]
+    failures: dict[str, str]  # slide → why it has no prediction
+    drift: Drift | None  # None if nothing was scored
+    metrics: Figures | None  # None without labels; on the slides, or patients, that the model did not train on
+    intervals: dict[str, tuple[float, float] | None]  # 95%, by patient
+
+    def lines(self) -> list[str]:
+        counts = ", ".join(f"{count} {status}" for status, count in self.statuses.items())
+        lines = [f"{slide}: {why}" for slide, why in self.failures.items()]
+        lines.append(f"{sum(self.statuses.values())} slides, with model version {self.model_version}: {counts}.")
+        lines += [self.drift.message] if self.drift else []
+        return lines + ([f"Against the labels: {in_words(self.metrics)}"] if self.metrics else [])
+
+
+def summarise(model: StoredModel, rows: Sequence[Row], patients: Sequence[Row], out: Path) -> Summary:
+    scored = [row for row in rows if row.scored]
+    cases = patients if model.manifest["by_patient"] else rows
+    known = [row for row in cases if row.scored and row.label and not row.in_training]
+    metrics, intervals = None, {}
+    if known:
+        classes = list(dict.fromkeys([*model.classes, *(row.label for row in known)]))
+        people = [row.patient_id or row.slide_id for row in known]
+        outcomes = outcomes_from([vars(row) for row in known], [row.label for row in known], people, classes)
+        metrics = figures(outcomes)
+        intervals = {name: interval(draws) for name, draws in bootstrap(outcomes).items() if name in metrics}
+    return Summary(
+        out=out,
+        model_version=model.version,
+        lineage=model.lineage,
+        classes=model.classes,
+        statuses=dict(Counter(row.status for row in rows)),
+        failures={row.slide_id: row.message for row in rows if not row.scored},
+        drift=_drift(scored, model) if scored else None,
+        metrics=metrics,
+        intervals=intervals,
+    )
+
+
+def _drift(rows: Sequence[Row], model: StoredModel) -> Drift:
+    from scipy.special import bdtrc
+
+    unfamiliar, calls = sum(row.unfamiliar for row in rows), Counter(row.prediction for row in rows)
+    drifted = bool(unfamiliar and bdtrc(unfamiliar - 1, len(rows), _USUALLY_UNFAMILIAR) <= _DRIFT_P)
+    batch = {
+        name: np.median([row.facts[name] for row in rows], axis=0).tolist() for name in ("colour", "sharpness", "cells")
+    }
+    message = f"{unfamiliar} of {len(rows)} slides are unlike the training data"
+    return Drift(
+        drifted=drifted,
+        message=message + (", which is more than chance: check the stain, scanner and scale." if drifted else "."),
+        unfamiliar_share=unfamiliar / len(rows),
+        median_distance=float(np.median([row.distance or 0 for row in rows])),
+        batch=batch | {"calls": {name: calls[name] / len(rows) for name in model.classes}},
+        training=model.manifest["training"],
+    )

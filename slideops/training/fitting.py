@@ -1,0 +1,93 @@
+"""From the trials of a search to one calibrated model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import JsonValue
+
+from ..features.store import read_facts
+from ..models.calibration import Calibration, log_softmax
+from ..models.committee import choose_committee
+from ..models.familiarity import Familiarity
+from ..models.method import Scores
+from ..models.metrics import Outcomes, calibration_error
+from ..models.model import Manifest, Member, patient_mark, save_model
+from .plan import Plan
+from .trial import Job, Trial
+
+
+@dataclass(frozen=True)
+class Fitted:
+    plan: Plan
+    job: Job
+    trials: Sequence[Trial]
+    committee: dict[int, float]  # trial → weight
+    scores: Scores  # out of fold
+    calibration: Calibration
+
+    @classmethod
+    def of(cls, plan: Plan, job: Job, trials: Sequence[Trial]) -> "Fitted":
+        committee, scores = join(trials, job.labels, plan.recipe.committee)
+        positive = plan.classes.index(plan.positive_class)
+        return cls(
+            plan, job, trials, committee, scores, Calibration.fit(scores, job.labels, positive, plan.target_sensitivity)
+        )
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return outcomes_of(self.job, self.scores, self.calibration)
+
+    def calibration_errors(self) -> dict[str, float]:
+        """Before is the members' own confidence, joined in the same proportions."""
+        before = np.exp(log_softmax(self.scores / sum(self.committee.values())))
+        return {
+            "calibration_error_before": calibration_error(self.job.labels, before),
+            "calibration_error": calibration_error(self.job.labels, self.outcomes.probabilities),
+        }
+
+    def save(self, folder: Path) -> None:
+        plan, cases = self.plan, self.job.cases
+        slides = [slide for case in cases for slide in case.slides]
+        familiarity = Familiarity.fit(slides, np.repeat(self.job.folds, [len(case.slides) for case in cases]))
+        manifest = Manifest(
+            method=plan.recipe.method,
+            members=tuple(Member(params=self.trials[i].params, weight=weight) for i, weight in self.committee.items()),
+            features=plan.recipe.embedding,
+            classes=plan.classes,
+            by_patient=plan.by_patient,
+            annotation_classes=plan.annotation_classes,
+            calibration=self.calibration,
+            review_below=plan.review_below,
+            trained_on=tuple(sorted({patient_mark(c.patient) for c in cases} | {s.slide.digest for s in slides})),
+            training=self._profile(),
+        )
+        learnt = [self.trials[index].learnt for index in self.committee]
+        save_model(folder, manifest, self.job.context.weights, learnt, familiarity)
+
+    def _profile(self) -> dict[str, JsonValue]:
+        facts = [read_facts(slide.files[min(slide.files)]) for case in self.job.cases for slide in case.slides]
+        calls = np.bincount(self.outcomes.predictions, minlength=len(self.plan.classes)) / len(self.job.cases)
+        return {
+            "calls": dict(zip(self.plan.classes, calls.tolist(), strict=True)),
+            "colour": np.median([fact.colour for fact in facts], axis=0).tolist(),
+            "sharpness": float(np.median([fact.sharpness for fact in facts])),
+            "cells": float(np.median([fact.cells for fact in facts])),
+        }
+
+
+def join(
+    trials: Sequence[Trial], labels: np.ndarray, seats: int, rows: slice | np.ndarray = slice(None)
+) -> tuple[dict[int, float], Scores]:
+    """The committee that is best on `rows`, and its scores on every case."""
+    finished = [index for index, trial in enumerate(trials) if trial.finished]
+    chosen = choose_committee([trials[index].scores[rows] for index in finished], labels[rows], seats)
+    committee = {finished[place]: weight for place, weight in chosen.items()}
+    return committee, np.sum([weight * trials[index].scores for index, weight in committee.items()], axis=0)
+
+
+def outcomes_of(job: Job, scores: Scores, calibration: Calibration | None = None) -> Outcomes:
+    calibration = calibration or Calibration.fit(scores, job.labels)
+    calls, patients = calibration.support(scores).argmax(axis=1), np.array([case.patient for case in job.cases])
+    return Outcomes(job.context.classes, job.labels, calls, calibration.probabilities(scores), patients)

@@ -1,0 +1,98 @@
+"""MLflow runs: one parent for a search, and a child for each trial, all with the same names for the same things."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlflow.entities import Dataset, DatasetInput, Metric, Param
+
+from ..files import digest_of
+from ..models.calibration import balanced_loss
+from ..models.method import Scores
+from ..models.metrics import HEADLINE, Outcomes, summary
+from ..services.registry import Registry
+from .fitting import outcomes_of
+from .plots import confusion_figure, roc_figure
+from .trial import Job, Trial
+
+
+@dataclass(frozen=True)
+class Run:
+    registry: Registry
+    run_id: str
+
+    def log(self, params: Mapping[str, object] = {}, metrics: Mapping[str, float | None] = {}, step: int = 0) -> None:
+        now = int(time.time() * 1000)
+        self.registry.client.log_batch(
+            self.run_id,
+            [Metric(name, value, now, step) for name, value in metrics.items() if value is not None],  # type: ignore[no-untyped-call]
+            [Param(name, str(value)) for name, value in params.items()],  # type: ignore[no-untyped-call]
+        )
+
+    def log_scores(self, job: Job, scores: Scores, outcomes: Outcomes | None = None, step: int = 0) -> None:
+        measured = summary(outcomes or outcomes_of(job, scores))
+        metrics = {f"cv_{name}": measured[name] for name in HEADLINE}
+        self.log(metrics=metrics | {"cv_loss": balanced_loss(scores, job.labels)}, step=step)
+
+    def log_figures(self, outcomes: Outcomes) -> None:
+        self.registry.client.log_figure(self.run_id, confusion_figure(outcomes), "cv_confusion_matrix.png")
+        self.registry.client.log_figure(self.run_id, roc_figure(outcomes), "cv_roc.png")
+
+    def log_text(self, name: str, text: str) -> None:
+        self.registry.client.log_text(self.run_id, text, name)
+
+    def log_data_version(self, version: str) -> None:
+        data = Dataset(self.registry.name, version, "dvc", '{"path": "data.dvc"}')
+        self.registry.client.log_inputs(self.run_id, [DatasetInput(data)])
+
+    def log_trial(self, name: str, job: Job, trial: Trial, shared: Mapping[str, object]) -> None:
+        tags = {"stopped_early": str(not trial.finished).lower(), "node": str(trial.results["node"])}
+        with self.child(name, tags) as child:
+            cost = {"seconds": float(trial.results["seconds"])}
+            child.log({**shared, **trial.params}, cost)
+            for step, scores in enumerate(trial.history, 1):
+                child.log_scores(job, scores, step=step)
+            if trial.finished:
+                child.log_figures(outcomes_of(job, trial.scores))
+
+    @contextmanager
+    def child(self, name: str, tags: Mapping[str, str] = {}) -> Iterator["Run"]:
+        client = self.registry.client
+        experiment = client.get_run(self.run_id).info.experiment_id
+        run = client.create_run(
+            experiment, tags={**tags, "mlflow.parentRunId": self.run_id, **_origin(self.registry)}, run_name=name
+        )
+        with _ending(Run(self.registry, run.info.run_id)) as child:
+            yield child
+
+
+@contextmanager
+def parent_run(registry: Registry, name: str) -> Iterator[Run]:
+    """The caller holds the study's lock, so any of its runs that still claims to be running was killed."""
+    client, origin = registry.client, _origin(registry)
+    unfinished = f"attributes.status = 'RUNNING' and tags.origin = '{origin['origin']}'"
+    for killed in client.search_runs([registry.experiment], unfinished):
+        client.set_terminated(killed.info.run_id, "KILLED")
+    # Under `mlflow run`, the run that it started is the parent.
+    if run_id := os.environ.pop("MLFLOW_RUN_ID", None):
+        client.update_run(run_id, name=name)
+    else:
+        run_id = client.create_run(registry.experiment, tags=origin, run_name=name).info.run_id
+    with _ending(Run(registry, run_id)) as run:
+        yield run
+
+
+@contextmanager
+def _ending(run: Run) -> Iterator[Run]:
+    status = "FAILED"
+    try:
+        yield run
+        status = "FINISHED"
+    finally:
+        run.registry.client.set_terminated(run.run_id, status)
+
+
+def _origin(registry: Registry) -> dict[str, str]:
+    return {"origin": digest_of(os.uname().nodename, registry.study.root)[:12]}

@@ -1,0 +1,93 @@
+"""Small synthetic labs, and the command line as a user runs it."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import yaml
+
+from slideops.demo.svs import write_svs
+
+SLIDEOPS = str(Path(sys.executable).with_name("slideops"))
+# A few candidates, so that a retrain takes seconds.
+SMALL_SEARCH = {"default": {"params": {"steps": 60}, "search": {"heads": [0, 1]}, "folds": 3, "committee": 2}}
+
+
+def tissue(seed, width=448, height=448, lesion=None):
+    """Pink stroma with nuclei. `lesion` is the x, y of a square crowded with larger ones."""
+    rng = np.random.default_rng(seed)
+    pixels = np.empty((height, width, 3), np.uint8)
+    pixels[:] = np.array([225, 165, 200]) + rng.integers(-8, 8, 3)
+    for x, y in rng.integers(0, (width, height), (width * height // 700, 2)).tolist():
+        cv2.circle(pixels, (x, y), int(rng.integers(3, 6)), (120, 70, 150), cv2.FILLED)
+    if lesion:
+        for x, y in (rng.integers(12, 212, (70, 2)) + lesion).tolist():
+            cv2.circle(pixels, (x, y), int(rng.integers(8, 12)), (95, 50, 135), 4)
+    grain = rng.integers(-10, 10, (height, width, 1))
+    return cv2.GaussianBlur((pixels + grain).clip(0, 255).astype(np.uint8), (3, 3), 0)
+
+
+def add_slides(lab, numbers, folder="slides", table="labels.csv"):
+    """Slide n is `s<n>`, of patient `p<n>`; the odd ones are tumours, with a box drawn around the lesion."""
+    (lab / folder).mkdir(parents=True, exist_ok=True)
+    (lab / "annotations").mkdir(exist_ok=True)
+    rows = read_csv(lab / table) if (lab / table).exists() else []
+    for n in numbers:
+        lesion = (224 * (n // 2 % 2), 224 * (n // 4 % 2)) if n % 2 else None
+        write_svs(lab / folder / f"s{n}.svs", tissue(n, lesion=lesion), 0.5)
+        if lesion:
+            write_box(lab / "annotations" / f"s{n}.geojson", "tumor", *lesion, 224, 224)
+        label = "tumor" if lesion else "normal"
+        rows.append({"slide_id": f"s{n}", "patient_id": f"p{n}", "label": label, "site": "AB"[n // 2 % 2]})
+    write_csv(lab / table, rows)
+    return lab
+
+
+def write_box(path, name, x, y, width, height):
+    ring = [[x, y], [x + width, y], [x + width, y + height], [x, y + height], [x, y]]
+    geometry = {"type": "Polygon", "coordinates": [ring]}
+    path.write_text(
+        json.dumps({"type": "Feature", "geometry": geometry, "properties": {"classification": {"name": name}}})
+    )
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_csv(path, rows):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def change_row(table, slide_id, **values):
+    write_csv(table, [row | values if row["slide_id"] == slide_id else row for row in read_csv(table)])
+
+
+def configure(study, **settings):
+    path = study / "study.yaml"
+    path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | settings))
+
+
+def make_study(study, lab, **settings):
+    run("init", study, "--slides", lab / "slides", "--labels", lab / "labels.csv", "--annotations", lab / "annotations")
+    configure(study, **({"recipes": SMALL_SEARCH} | settings))
+    return study
+
+
+def run(*arguments, status=0, **options):
+    done = subprocess.run([SLIDEOPS, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+    return done
+
+
+def run_json(*arguments, **options):
+    return json.loads(run(*arguments, "--json", **options).stdout)
