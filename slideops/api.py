@@ -1,4 +1,4 @@
-"""The verbs of the command line, for programs. Each imports what it needs, so that none pays for another's libraries."""
+"""The verbs of the command line, for programs. Each imports what it needs, so that none pays for the others."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
 import signal
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -6,7 +7,7 @@ import typer
 from ..version import VERSION
 from . import operations, serving, slides, training
 
-_COMMANDS = {
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Train": [training.demo, training.init, training.validate, training.retrain, training.compare, training.reproduce],
     "Serve": [serving.score, serving.models, serving.promote, serving.rollback],
     "Operate": [operations.ui],
@@ -16,7 +17,7 @@ _COMMANDS = {
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for panel, commands in _COMMANDS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)  # type: ignore[type-var]
+        app.command(rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:

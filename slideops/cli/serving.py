@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from .. import api
 from .options import HERE, Annotations, Json, Mpp, Out, StudyOption
 from .terminal import SOME_FAILED, terminal
+from .words import verdict
 
 if TYPE_CHECKING:
     from ..serving.decisions import Decision
@@ -65,7 +66,7 @@ def score(
 
 
 def _verdict(decision: "Decision") -> str:
-    return f"Version {decision.version} {'is the champion' if decision.promoted else 'is not promoted'}: {decision.reason}."
+    return verdict(decision.version, decision.promoted, decision.reason)
 
 
 def _history(info: "VersionInfo") -> list[str]:

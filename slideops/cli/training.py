@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from .. import api
 from .options import HERE, Annotations, Json, Mpp, StudyOption
 from .terminal import SOME_FAILED, terminal
+from .words import verdict
 
 if TYPE_CHECKING:
     from ..flows.retraining import Retrained
@@ -104,10 +105,10 @@ def reproduce(
     """Bring back a version's exact data, and train it again."""
     with terminal(study) as screen:
         result = api.reproduce(study, version)
-        gap = result.largest_difference
+        gap, code = result.largest_difference, "the same" if result.same_code else "other"
         screen.json(result) if json else screen.say(
             f"Data version {result.dataset_version} is in {result.data}.",
-            f"Trained version {result.original} again as version {result.model_version}, with {'the same' if result.same_code else 'other'} code.",
+            f"Trained version {result.original} again as version {result.model_version}, with {code} code.",
             "They were trained on different slides."
             if gap is None
             else f"Out-of-fold probabilities differ by at most {gap:.2g}.",
@@ -142,6 +143,6 @@ def _account(result: "Retrained") -> list[str]:
     if result.trained or result.promoted:
         return [
             *lines,
-            f"Version {result.model_version} {'is the champion' if result.promoted else 'is not promoted'}: {result.reason}.",
+            verdict(result.model_version, result.promoted, result.reason),
         ]
     return [*lines, f"{result.reason[0].upper()}{result.reason[1:]}."]

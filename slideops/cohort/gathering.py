@@ -27,7 +27,7 @@ class Remark:
     row: int | None = None  # in the lab's table
 
     def __str__(self) -> str:
-        where = " ".join(filter(None, (self.slide_id, self.row and f"(row {self.row})")))
+        where = " ".join(filter(None, (self.slide_id, f"(row {self.row})" if self.row else "")))
         return f"{where}: {self.message}" if where else self.message
 
 

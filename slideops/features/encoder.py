@@ -44,7 +44,9 @@ class Encoder:
 
             network = weights.network()
             fuse_resnet(network, self.device, dtype)
-            self._network = Pooled(network, settings.stages).to(self.device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._network = (
+                Pooled(network, settings.stages).to(self.device, dtype).to(memory_format=torch.channels_last)
+            )
         self.busy_seconds = 0.0
         self.batch = self._largest_gpu_batch() if self.on_gpu else _CPU_BATCH
         # Batches that may wait for a lane: enough to cover the time that cutting the next block takes.
@@ -61,7 +63,7 @@ class Encoder:
         torch.get_num_threads()  # a thread's first call takes the global number, which would undo the next line
         torch.set_num_threads(self._threads)
         if self.on_gpu:
-            torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+            torch.cuda.set_stream(torch.cuda.Stream())
 
     def submit(self, groups: Sequence[Cells]) -> Future[NDArray[np.float32]]:
         """At most `batch` cells in all."""

@@ -10,12 +10,13 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """In place. Any other network, and any block with extra parts, is left as it is."""
-    if type(network) is not ResNet or (device.type == "cpu" and not torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
+    if type(network) is not ResNet or (device.type == "cpu" and not torch.backends.mkldnn.is_available()):
         return
     resnet: Any = network
 
     def fused(conv: nn.Conv2d, norm: nn.BatchNorm2d, relu: bool = True) -> nn.Module:
-        return _FusedConv(fuse_conv_bn_eval(conv, norm).to(device, dtype, memory_format=torch.channels_last), relu)
+        folded = fuse_conv_bn_eval(conv, norm).to(device, dtype)
+        return _FusedConv(folded.to(memory_format=torch.channels_last), relu)
 
     if _plain([resnet.conv1, resnet.bn1, resnet.act1]):
         resnet.conv1, resnet.bn1, resnet.act1 = fused(resnet.conv1, resnet.bn1), nn.Identity(), nn.Identity()
@@ -28,7 +29,9 @@ def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) ->
             if type(block) in (BasicBlock, Bottleneck) and _plain(parts + shortcut):
                 depth = 2 if type(block) is BasicBlock else 3
                 convs = [fused(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in range(1, depth + 1)]
-                stage[index] = _FusedBlock(convs, fused(*shortcut[-2:], relu=False) if shortcut else nn.Identity())
+                stage[index] = _FusedBlock(
+                    convs, fused(shortcut[-2], shortcut[-1], relu=False) if shortcut else nn.Identity()
+                )
 
 
 def _plain(parts: list[nn.Module]) -> bool:

@@ -40,7 +40,7 @@ def quantise(weights: Weights, stages: bool, path: Path) -> None:
 
     class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> dict[str, object] | None:
-            return next(feeds, None)  # type: ignore[arg-type]
+            return next(feeds, None)
 
     network = _ChannelsLast(Pooled(weights.network(), stages)).eval()
     convolutional = sum(isinstance(module, torch.nn.Conv2d) for module in network.modules()) > 1

@@ -77,7 +77,7 @@ def _save(encoder: EncoderSettings, folder: Path) -> None:
     try:
         network = _create(name, encoder.options, pretrained=True, **local)
         read_config = load_model_config_from_path if source == "local-dir" else load_model_config_from_hf
-        options = (read_config(where)[2] if where else {}) | encoder.options  # type: ignore[operator]
+        options = (read_config(where)[2] if where else {}) | encoder.options
     except Exception as error:
         raise SlideopsError(
             f"Cannot get the encoder '{encoder.name}': {str(error).splitlines()[0][:200]}\n"
@@ -113,5 +113,5 @@ def _create(name: str, options: dict[str, Any], **more: Any) -> "nn.Module":
     # JSON cannot hold the classes that some foundation models need, so those are given by name.
     if isinstance(options.get("mlp_layer"), str):
         options = options | {"mlp_layer": getattr(timm.layers, options["mlp_layer"])}
-    network: nn.Module = timm.create_model(name, **({"num_classes": 0} | options | more))
+    network: nn.Module = timm.create_model(name, **dict[str, Any](num_classes=0) | options | more)
     return network

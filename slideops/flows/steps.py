@@ -25,12 +25,12 @@ def step(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     def bound() -> R:
         return function(*args, **kwargs)
 
-    result: R = task(bound, name=function.__name__.strip("_"), cache_policy=NO_CACHE, persist_result=False)()
+    result: R = task(name=function.__name__, cache_policy=NO_CACHE, persist_result=False)(bound)()
     return result
 
 
 def study_flow(function: Callable[P, R]) -> Flow[P, R]:
-    return flow(function, persist_result=False, on_failure=[_call_webhook], on_crashed=[_call_webhook])
+    return flow(persist_result=False, on_failure=[_call_webhook], on_crashed=[_call_webhook])(function)
 
 
 def publish(key: str, heading: str, lines: list[str]) -> None:
@@ -40,7 +40,7 @@ def publish(key: str, heading: str, lines: list[str]) -> None:
 
 
 def _call_webhook(flow: Flow[Any, Any], run: FlowRun, state: State[Any]) -> None:
-    """For a scheduled run, which nobody is watching. The address is a secret, and so is never in study.yaml or a log."""
+    """For a scheduled run, which nobody is watching. The address is a secret, so no log names it."""
     if (url := os.environ.get("SLIDEOPS_WEBHOOK")) and run.deployment_id:
         text = redacted(f"slideops {flow.name} run {run.name} failed: {state.message}")
         body = json.dumps({"text": text, "flow": flow.name, "run_id": str(run.id), "state": state.name}).encode()

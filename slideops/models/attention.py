@@ -51,7 +51,7 @@ class GridAttention(nn.Module):
         self.second_bias = nn.Parameter(torch.zeros(members, classes)) if hidden else None
 
     def forward(self, batch: Batch) -> Attended:
-        if self.second is None:
+        if self.second is None or self.second_bias is None:
             # A linear classifier commutes with pooling, so one product gives attention and evidence both.
             filters, classifier = self.filters.flatten(0, 2), self.first.flatten(0, 2)
             products = batch.times(torch.cat([filters, classifier]))
@@ -68,7 +68,7 @@ class GridAttention(nn.Module):
     @staticmethod
     def pool(batch: Batch, attention: Tensor) -> Tensor:
         """bag, member, head, feature: z = Σ α · U."""
-        bags = zip(attention, batch.features.split(list(batch.sizes)), strict=True)  # type: ignore[no-untyped-call]
+        bags = zip(attention, batch.features.split(list(batch.sizes)), strict=True)
         return torch.stack([weights[..., : len(cells)] @ cells.float() for weights, cells in bags])
 
     def _attention(self, batch: Batch, taps: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class _Smoothed(torch.autograd.Function):
         return smoother @ values
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return context.smoother @ gradient.contiguous(), None
 
 
@@ -64,7 +64,7 @@ class Batch:
         if self.whitener is not None:
             weights = weights - weights @ self.whitener.T @ self.whitener
         products = functional.linear(self.features, weights.to(self.features.dtype)).float()
-        return products if self.smoother is None else _Smoothed.apply(products, self.smoother)  # type: ignore[no-untyped-call]
+        return products if self.smoother is None else _Smoothed.apply(products, self.smoother)
 
     def padded(self, values: Tensor, fill: float) -> Tensor:
         """cell, ... → bag, ..., cell."""
@@ -73,4 +73,4 @@ class Batch:
             within = torch.arange(max(self.sizes), device=values.device)
             index = torch.where(within < sizes, sizes.cumsum(0) - sizes + within, len(values))
             values = torch.cat([values, torch.full_like(values[:1], fill)]).index_select(0, index.flatten())
-        return values.unflatten(0, (len(self.sizes), -1)).movedim(1, -1).contiguous()
+        return torch.unflatten(values, 0, (len(self.sizes), -1)).movedim(1, -1).contiguous()

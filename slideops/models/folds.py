@@ -10,7 +10,7 @@ def patient_folds(cases: Sequence[Case], count: int, seed: int) -> Integers:
     """The fold of each case. Patients stay whole, and each class is spread as evenly as they allow."""
     patients, patient_of = np.unique([case.patient for case in cases], return_inverse=True)
     held = np.zeros((len(patients), max(case.label for case in cases) + 1))
-    np.add.at(held, (patient_of, [case.label for case in cases]), 1)
+    np.add.at(held, (patient_of, np.array([case.label for case in cases])), 1)
     held /= np.maximum(held.sum(axis=0), 1)
     shuffled = np.random.default_rng(seed).permutation(len(patients))
     filled, fold_of = np.zeros((min(count, len(patients)), held.shape[1])), np.zeros(len(patients), np.int64)

@@ -48,7 +48,7 @@ class Cluster:
         self._stack.enter_context(_joined(self.address) if self.address else _private_ray())
         import ray
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call]
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not nodes:
             raise SlideopsError(f"The Ray cluster at {self.address} has no node with a CPU to work on.")
         return [node for node in nodes if node.get("GPU")] or nodes
@@ -71,7 +71,7 @@ class Cluster:
         cores, size = self.cores_per_machine, min(_LARGEST_CHUNK, -(-len(items) // (2 * self.machines)))
         import ray
 
-        remote = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus), max_calls=0)(_work_on)
+        remote: Any = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus), max_calls=0)(_work_on)
         common = ray.put(self.courier.pack(shared))
         chunks = (self.courier.pack(items[start : start + size]) for start in range(0, len(items), size))
         for chunk in ahead((remote.remote(work, common, chunk, cores) for chunk in chunks), 2 * self.machines):

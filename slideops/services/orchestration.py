@@ -9,6 +9,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from filelock import FileLock
 
@@ -45,7 +46,7 @@ def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
 
-        changes: dict[settings.Setting, object] = {settings.PREFECT_API_URL: server.url}
+        changes: dict[Any, object] = {settings.PREFECT_API_URL: server.url}
         if process:
             _wait_for(server, process)
             starting.close()

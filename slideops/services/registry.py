@@ -73,10 +73,10 @@ class Registry:
 
     def artifact(self, version: ModelVersion, name: str) -> Path:
         """A file or folder of the version's run: where it lies, or else downloaded once."""
-        uri = f"{self.client.get_run(version.run_id).info.artifact_uri}/{name}"
+        uri = f"{str(version.source).removesuffix(MODEL_FOLDER)}{name}"
         if uri.startswith(("/", "file:")):
             return Path(download_artifacts(uri))
-        folder = self.study.work / "downloads" / version.run_id / name
+        folder = self.study.work / "downloads" / str(version.run_id) / name
         with FileLock(self.study.work / "downloads.lock"):
             if not folder.exists():
                 with written(folder) as partial:
@@ -99,8 +99,8 @@ def _prepare_database(database: Path, study: Study) -> None:
         from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
 
         with written(database) as partial:
-            engine = create_sqlalchemy_engine(f"sqlite:///{partial}")  # type: ignore[no-untyped-call]
-            _initialize_tables(engine)  # type: ignore[no-untyped-call]
+            engine = create_sqlalchemy_engine(f"sqlite:///{partial}")
+            _initialize_tables(engine)
             engine.dispose()
     note, here = study.work / "location", f"{study.root}/"
     before = note.read_text(encoding="utf-8") if note.exists() else here
@@ -113,7 +113,9 @@ def _prepare_database(database: Path, study: Study) -> None:
         ]
         with closing(sqlite3.connect(database)) as connection, connection:
             for table, column in (place.split(".") for place in places):
-                moved = f"UPDATE {table} SET {column} = ?2 || substr({column}, length(?1) + 1) WHERE instr({column}, ?1) = 1"
-                connection.execute(moved, (before, here))
+                moved = f"?2 || substr({column}, length(?1) + 1)"
+                connection.execute(
+                    f"UPDATE {table} SET {column} = {moved} WHERE instr({column}, ?1) = 1", (before, here)
+                )
     if before != here or not note.exists():
         write_text(note, here)

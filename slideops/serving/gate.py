@@ -33,7 +33,8 @@ def beats_champion(challenger: Outcomes, champion: Outcomes, margin: float) -> V
     np.add.at(gains, (patients, labels), gained / np.bincount(labels)[labels])
     overall = gains[:, present].mean(axis=1)
     gain, p = float(overall.sum()), _sign_flip_p(overall)
-    evidence = {"patients": count, "patients_that_differ": np.count_nonzero(overall), "gain": gain, "p": p}
+    differing = int(np.count_nonzero(overall))
+    evidence = {"patients": count, "patients_that_differ": differing, "gain": gain, "p": p}
     change = f"balanced accuracy {100 * gain:+.1f} points on {count} held-out patients (p = {p:.3f})"
     for index in present:
         name, loss = challenger.classes[index], -gains[:, index].sum()
@@ -42,8 +43,8 @@ def beats_champion(challenger: Outcomes, champion: Outcomes, margin: float) -> V
             return Verdict(False, f"sensitivity for {name} falls by {100 * loss:.1f} points; {change}", evidence)
     if p <= BETTER_P:
         return Verdict(True, f"it beats the champion: {change}", evidence)
-    if 0.5 ** np.count_nonzero(overall) > BETTER_P:
-        differ = f"they differ on {np.count_nonzero(overall)} of {count}"
+    if 0.5**differing > BETTER_P:
+        differ = f"they differ on {differing} of {count}"
         return Verdict(False, f"held-out patients are too few to tell the two models apart: {differ}", evidence)
     return Verdict(False, f"it does not beat the champion: {change}", evidence)
 

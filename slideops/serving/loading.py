@@ -34,7 +34,7 @@ class StoredModel:
 
     @classmethod
     def registered(cls, registry: Registry, version: ModelVersion) -> "StoredModel":
-        lineage = {"study": registry.name, "run_id": version.run_id} | {
+        lineage = {"study": registry.name, "run_id": str(version.run_id)} | {
             key: version.tags.get(key, "") for key in _LINEAGE
         }
         return cls(registry.artifact(version, MODEL_FOLDER), str(version.version), lineage)
@@ -71,7 +71,7 @@ class StoredModel:
         import mlflow.pyfunc
 
         try:
-            scorer = mlflow.pyfunc.load_model(str(self.folder), suppress_warnings=True).get_raw_model()  # type: ignore[no-untyped-call]
+            scorer = mlflow.pyfunc.load_model(str(self.folder), suppress_warnings=True).get_raw_model()
         except Exception as error:  # its own copy of slideops has its own kinds of error
             raise SlideopsError(f"Cannot load model {self.version}: {error}") from error
         with closing(scorer):

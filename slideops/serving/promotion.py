@@ -30,7 +30,7 @@ def promote(registry: Registry, version: ModelVersion, dataset: Dataset, force: 
                 mark(registry, past[-1])
             return Decision(number, previous, False, "it is already the champion")
         challenger = StoredModel.registered(registry, version)
-        champion = reigning and StoredModel.registered(registry, reigning)
+        champion = StoredModel.registered(registry, reigning) if reigning else None
         classes = present_classes([*(e.label for e in dataset.entries), *challenger.classes], challenger.classes)
         cases = unseen_cases(dataset.entries, TEST, [model for model in (challenger, champion) if model], by_patient)
         external = unseen_cases(dataset.entries, EXTERNAL, [challenger], by_patient)
@@ -53,7 +53,7 @@ def promote(registry: Registry, version: ModelVersion, dataset: Dataset, force: 
                 verdict = Verdict(False, f"it cannot be compared with the champion. {error}")
             else:
                 # What the champion could not read says nothing for the challenger.
-                read = incumbent.probabilities.any(axis=1) | (not set(champion.classes) & set(classes))
+                read = (incumbent.probabilities.sum(axis=1) > 0) | (not set(champion.classes) & set(classes))
                 verdict = beats_champion(held_out[read], incumbent[read], study.settings.sensitivity_margin)
         assert verdict
         decision = Decision(

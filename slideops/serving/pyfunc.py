@@ -35,7 +35,7 @@ class SlideModel:
         scored = iter(list(self._scorer.score([{"slides": [vars(s)]} for s in requests if isinstance(s, Slide)])))
         rows = []
         for request in requests:
-            result = {"slide_id": request.slide_id} | next(scored) if isinstance(request, Slide) else request
+            result: Plain = {"slide_id": request.slide_id} | next(scored) if isinstance(request, Slide) else request
             rows.append(result | {f"p_{name}": p for name, p in result.get("probabilities", {}).items()})
         classes = [f"p_{name}" for name in self._scorer.model.manifest.classes]
         table = pd.DataFrame(rows, columns=["slide_id", "status", "message", "prediction", *classes])

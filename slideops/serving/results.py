@@ -64,8 +64,8 @@ def record_results(
     now = int(datetime.now(UTC).timestamp() * 1000)
     for part, values in parts.items():
         registry.client.set_model_version_tag(registry.name, version.version, part, json.dumps(values))
-        defined = [name for name in HEADLINE if values[name] is not None]
-        registry.client.log_batch(version.run_id, [Metric(f"{part}_{n}", values[n], now, uses) for n in defined])  # type: ignore[no-untyped-call]
+        metrics = [Metric(f"{part}_{n}", v, now, uses) for n in HEADLINE if isinstance(v := values[n], float)]
+        registry.client.log_batch(str(version.run_id), metrics)
     write_card(registry, version, answers, held_out, sites, uses)
 
 
@@ -77,8 +77,8 @@ def list_versions(registry: Registry) -> list[VersionInfo]:
             version=int(version.version),
             champion=champion is not None and int(champion.version) == int(version.version),
             created=datetime.fromtimestamp(version.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
-            run_id=version.run_id,
-            card=version.source.removesuffix(MODEL_FOLDER) + CARD,
+            run_id=str(version.run_id),
+            card=str(version.source).removesuffix(MODEL_FOLDER) + CARD,
             dataset_version=version.tags.get("dataset_version", ""),
             recipe=version.tags.get("recipe", ""),
             code_version=version.tags.get("code_version", ""),

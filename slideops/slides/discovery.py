@@ -80,10 +80,10 @@ def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide
             files[slide_id_of(file.stem)].append(file)
     annotated = []
     for slide in slides:
-        first, *more = files.get(slide.slide_id) or [slide.annotations]
-        if more:
-            raise SlideopsError(f"{first} and {more[0]} both annotate slide '{slide.slide_id}'. Keep one.")
-        annotated.append(replace(slide, annotations=first))
+        own = files[slide.slide_id]
+        if len(own) > 1:
+            raise SlideopsError(f"{own[0]} and {own[1]} both annotate slide '{slide.slide_id}'. Keep one.")
+        annotated.append(replace(slide, annotations=own[0]) if own else slide)
     return annotated
 
 

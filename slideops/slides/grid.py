@@ -43,7 +43,7 @@ class Grid:
     @property
     def coords(self) -> NDArray[np.int64]:
         """x, y at level 0."""
-        return np.rint(self.corners * self.view.downsample).astype(np.int64)
+        return np.asarray(np.rint(self.corners * self.view.downsample), np.int64)
 
     @property
     def level0_side(self) -> int:

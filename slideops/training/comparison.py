@@ -19,7 +19,7 @@ from .trial import Job
 FLOORS = {"majority": "the majority class", "mean-colour": "mean colour alone", "site": "the site alone"}
 DRAWS = 10_000
 _NEAR = 0.75  # a floor is near when it has this share of the best recipe's lead over chance
-_SHORTCUT_AUROC = 0.85
+_SHORTCUT_AUROC, _INFORMATIVE_AUROC, _NEGLIGIBLE_AUROC = 0.85, 0.7, 0.03
 
 Interval = tuple[float, float] | None
 
@@ -152,15 +152,10 @@ def _local_or_global(
     }
     findings = []
     for (local, whole), (if_better, otherwise) in questions.items():
-        if local in draws and whole in draws and max(measured[n]["auroc"] or 0 for n in (local, whole)) > 0.7:
-            if bounds := interval(draws[local]["auroc"] - draws[whole]["auroc"]):
-                gap = (measured[local]["auroc"] or 0) - (measured[whole]["auroc"] or 0)
-                verdict = (
-                    if_better
-                    if bounds[0] > 0
-                    else otherwise
-                    if gap < 0.03
-                    else f"It is unclear whether {local} beats {whole}"
-                )
-                findings.append(f"{verdict} (AUROC {gap:+.3f}, 95% interval {bounds[0]:+.3f} to {bounds[1]:+.3f}).")
+        areas = [measured[name]["auroc"] or 0 for name in (local, whole) if name in measured]
+        if len(areas) == 2 and max(areas) > _INFORMATIVE_AUROC:
+            gap, (low, high) = areas[0] - areas[1], interval(draws[local]["auroc"] - draws[whole]["auroc"]) or (0, 0)
+            unclear = f"It is unclear whether {local} beats {whole}"
+            verdict = if_better if low > 0 else otherwise if gap < _NEGLIGIBLE_AUROC else unclear
+            findings.append(f"{verdict} (AUROC {gap:+.3f}, 95% interval {low:+.3f} to {high:+.3f}).")
     return findings

@@ -27,8 +27,8 @@ class Run:
         now = int(time.time() * 1000)
         self.registry.client.log_batch(
             self.run_id,
-            [Metric(name, value, now, step) for name, value in metrics.items() if value is not None],  # type: ignore[no-untyped-call]
-            [Param(name, str(value)) for name, value in params.items()],  # type: ignore[no-untyped-call]
+            [Metric(name, value, now, step) for name, value in metrics.items() if value is not None],
+            [Param(name, str(value)) for name, value in params.items()],
         )
 
     def log_scores(self, job: Job, scores: Scores, outcomes: Outcomes | None = None, step: int = 0) -> None:

@@ -76,7 +76,7 @@ def run_trial(config: dict[str, Any], parcel: Parcel[Job]) -> None:
     from safetensors.torch import save_file
 
     started, job, task = time.perf_counter(), parcel.open(node_cache()), config["task"]
-    held = ray.get_runtime_context().get_assigned_resources()  # type: ignore[no-untyped-call]
+    held = ray.get_runtime_context().get_assigned_resources()
     torch.set_num_threads(task["cores"])
     method = build_method(job.method, task["params"], job.context)
     rounds = -(-method.rounds // _SCOUTING_SHARE) if task["scouting"] else method.rounds

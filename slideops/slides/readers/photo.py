@@ -2,7 +2,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...errors import SlideError
 from .base import Box, Level, Pixels, as_rgb, refuse_undecodable, shrunk
@@ -21,7 +21,7 @@ class PhotoReader:
     def __init__(self, path: Path) -> None:
         try:
             self._image = Image.open(path, formats=_FORMATS)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise SlideError("it is not a slide or image of any known format") from None
         refuse_undecodable(*self._image.size)
         self._image.load()

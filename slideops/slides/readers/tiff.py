@@ -77,7 +77,7 @@ class _Page:
 
     def _raw_tile(self, column: int, row: int) -> Pixels:
         # Mapped anew each time, so that memory does not grow with what has been read.
-        whole = np.memmap(self._path, self.page.dtype, "r", self.page.dataoffsets[0], self.page.shaped)
+        whole = np.memmap(self._path, np.dtype(self.page.dtype), "r", self.page.dataoffsets[0], self.page.shaped)
         x, y = column * _RAW_TILE, row * _RAW_TILE
         return as_rgb(np.concatenate(list(whole[:, 0, y : y + _RAW_TILE, x : x + _RAW_TILE]), axis=2))
 

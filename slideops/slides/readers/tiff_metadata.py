@@ -2,7 +2,6 @@
 
 import math
 import re
-from typing import cast
 
 from defusedxml import ElementTree
 from tifffile import RESUNIT, TiffFile, TiffPage, TiffPageSeries
@@ -56,7 +55,7 @@ def stated_mpp(tiff: TiffFile, page: TiffPage) -> tuple[float, float] | None:
 
 
 def _refuse_stacks(series: TiffPageSeries) -> None:
-    planes = math.prod(cast(int, n) for axis, n in zip(series.axes, series.shape, strict=True) if axis not in "YXS")
+    planes = math.prod([size for axis, size in series.sizes.items() if axis not in ("height", "width", "sample")])
     if planes > 1 or series.keyframe.samplesperpixel > 4:
         raise SlideError("it is not a brightfield slide: it holds a stack of channels or focal planes")
 
