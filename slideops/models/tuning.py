@@ -19,7 +19,7 @@ from .params import TuningParams
 
 T = TypeVar("T", bound=TuningParams)
 
-_STANDARDISING_CHUNKS, _LEAST_STANDARDISING_IMAGES = 2, 16
+_STANDARDISING_IMAGES = (16, 64)  # two chunks of them, within these bounds
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Tuned(PixelMethod[T]):
 
     def _standardise(self, examples: Sequence[Example], rng: np.random.Generator) -> None:
         cuts = [cut for example in examples for cut in example.cuts]
-        count = max(_STANDARDISING_CHUNKS * self._chunk, _LEAST_STANDARDISING_IMAGES)
+        count = int(np.clip(2 * self._chunk, *_STANDARDISING_IMAGES))
         chosen = [cuts[index] for index in np.resize(rng.permutation(len(cuts)), count)]
         images = [cut[(row := int(rng.integers(len(cut)))) : row + 1] for cut in chosen]
         self._ensemble.standardise(self._read(chunks_of(images, self._chunk)))

@@ -53,15 +53,18 @@ class Voting(Tuned[V]):
         names = list(self._rules)
         self._thresholds, self._chosen = np.zeros((members, *evidence.shape[1:])), np.zeros(members, np.int64)
         scores = np.empty_like(evidence)
+        # A class that lies in one fold was scored by a member that never saw it, which says nothing of a threshold.
+        learnt = np.array([len(set(folds[labels == label])) > 1 for label in range(labels.max() + 1)])[labels]
         for member in range(members):
-            others = folds != member
+            own = folds == member
+            others = ~own & learnt if learnt.any() else ~own
             for rule in np.flatnonzero(list(self._rules.values())):
                 self._thresholds[member, rule] = fit_thresholds(evidence[others, rule], labels[others])
             ruled = self._ruled(evidence, member)
             losses = {
                 rule: balanced_loss(ruled[others, rule], labels[others]) for rule in map(names.index, self._allowed)
             }
-            self._chosen[member], scores[~others] = min(losses, key=losses.__getitem__), ruled[~others]
+            self._chosen[member], scores[own] = min(losses, key=losses.__getitem__), ruled[own]
         self._variants = {name: scores[:, rule] for rule, name in enumerate(names)}
         yield scores[np.arange(len(cases)), self._chosen[folds]]
 
