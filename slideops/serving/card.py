@@ -77,7 +77,7 @@ def write_card(
         uses=uses,
         synthetic=synthetic,
     )
-    registry.client.log_text(version.run_id, card, CARD)
+    registry.client.log_text(str(version.run_id), card, CARD)
     description = [
         f"Recipe {plan['recipe_name']}, on {'synthetic ' * synthetic}data version {plan['dataset_version'][:8]}.",
         *(f"{name}: {in_words(figures(outcomes))}" for name, (outcomes, _) in sets.items()),

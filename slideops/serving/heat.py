@@ -13,7 +13,8 @@ from ..slides.readers.base import Pixels
 Levels = NDArray[np.uint8]  # 0 is not drawn, and 255 is the slide's hottest cell
 
 # Level, then RGBA. Neither haematoxylin nor eosin is yellow or orange, and nuclei show through even the hottest.
-_RAMP = np.array([(0, 255, 240, 60, 0), (50, 255, 230, 0, 90), (150, 255, 150, 0, 125), (255, 240, 30, 0, 140)])
+_RAMP = np.array([(0, 255, 240, 60, 0), (50, 255, 230, 0, 80), (150, 255, 150, 0, 105), (255, 255, 40, 0, 115)])
+_LEAST_MARKED = 0.02  # of the hottest cell
 COLOURS = np.column_stack([np.interp(range(256), _RAMP[:, 0], channel) for channel in _RAMP.T[1:]]).astype(np.uint8)
 
 
@@ -24,13 +25,13 @@ def relative(values: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(finite / np.where(largest > 0, largest, 1))
 
 
-def levels_of(shares: NDArray[np.float64]) -> Levels:
-    return np.rint(shares * 255).astype(np.uint8)
+def levels_of(shares: NDArray[np.float64], shades: int = 255) -> Levels:
+    return (np.rint(shares * shades) * (255 // shades)).astype(np.uint8)
 
 
 def hottest(coords: NDArray[np.int64], side: int, values: NDArray[np.float64], count: int) -> list[int]:
-    """The hottest cells, leaving out any that is much the same place as a hotter one."""
-    left, chosen = values.copy(), list[int]()
+    """By their relative values, leaving out any cell that is all but cold, or much the same place as a hotter one."""
+    left, chosen = np.where(values >= _LEAST_MARKED, values, 0), list[int]()
     while len(chosen) < count and left.any():
         chosen.append(int(left.argmax()))
         left[(np.abs(coords - coords[chosen[-1]]) < 0.8 * side).all(axis=1)] = 0

@@ -27,20 +27,21 @@ class _Detail:
     crops: int
     crop_px: int
     quality: int
+    shades: int
     map_bytes: int  # the heads are left out where they would pass this
 
 
-_LARGE, _SMALL = _Detail(1000, 6, 224, 75, 1_000_000), _Detail(256, 3, 80, 55, 6_000)
+_LARGE, _SMALL = _Detail(1000, 6, 224, 75, 51, 1_000_000), _Detail(256, 3, 80, 55, 15, 6_000)
 
 
 def illustrate(path: Path, heat: Mapping[str, Any], heatmap: Path, geojson: Path, pictures: Path) -> None:
     """`heat` has the fields of Heat. `pictures` gets a large and a small version, between which the report chooses."""
     coords, side = heat["coords"], int(heat["side"])
     maps = relative(np.column_stack([heat[name] for name in ("values", "heads") if heat[name] is not None]))
-    levels, marked = levels_of(maps), hottest(coords, side, maps[:, 0], _LARGE.crops)
+    marked = hottest(coords, side, maps[:, 0], _LARGE.crops)
 
     picture = read_picture(path, _HEATMAP_PX)
-    drawn = Mosaic.of(picture, coords, side, levels[:, :1]).over(picture.pixels)
+    drawn = Mosaic.of(picture, coords, side, levels_of(maps[:, :1])).over(picture.pixels)
     with written(heatmap) as partial:
         partial.write_bytes(_png(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR)))
 
@@ -63,7 +64,7 @@ def illustrate(path: Path, heat: Mapping[str, Any], heatmap: Path, geojson: Path
                 cell | {"crop": _jpeg(_fitted(crop, detail.crop_px), detail.quality)}
                 for cell, crop in zip(cells, crops[: detail.crops], strict=False)
             ],
-        } | _packed(Mosaic.of(picture, coords, side, levels), detail.map_bytes)
+        } | _packed(Mosaic.of(picture, coords, side, levels_of(maps, detail.shades)), detail.map_bytes)
     write_text(pictures, json.dumps(versions))
 
 

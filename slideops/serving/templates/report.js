@@ -17,15 +17,15 @@ const collator = new Intl.Collator(undefined, { numeric: true });
 const severer = (field) => (a, b) => classes.indexOf(b[field]) - classes.indexOf(a[field]);
 
 const COLUMNS = {
-  id: { cell: (s) => make("td", { title: s.id }, s.id), compare: (a, b) => collator.compare(a.id, b.id) },
+  id: { cell: (s) => make("td", {}, s.id), compare: (a, b) => collator.compare(a.id, b.id) },
   status: { cell: (s) => make("td", { title: s.message }, badge(s)), compare: (a, b) => a.place - b.place },
-  call: { cell: (s) => make("td", { title: s.call }, s.call), compare: severer("call") },
+  call: { cell: (s) => make("td", {}, s.call), compare: severer("call") },
   probability: {
     cell: (s) => make("td", {}, s.call ? percent(s.probability) : ""),
     compare: (a, b) => a.probability - b.probability,
   },
   label: {
-    cell: (s) => make("td", { title: s.label, className: s.call && s.label !== s.call ? "disagrees" : "" }, s.label),
+    cell: (s) => make("td", { className: s.call && s.label !== s.call ? "disagrees" : "" }, s.label),
     compare: severer("label"),
   },
 };
@@ -86,7 +86,7 @@ function showPictures(slide, pictures) {
   $("reduced").hidden = !pictures.reduced;
   $("png").href = `heatmaps/${slide.file}.png`;
   $("geojson").href = `qupath/${slide.file}.geojson`;
-  $("cell-size").textContent = slide.mpp && cells.length ? `${Math.round(side * slide.mpp)} µm wide` : "";
+  $("cell-size").textContent = slide.mpp && cells.length ? `${Math.round(side * slide.mpp)} µm` : "";
   $("cells").replaceChildren(...cells.map(({ crop, heat, at: [x, y] }, index) =>
     make("figure", { title: `At x ${x}, y ${y} px` },
       make("img", { src: crop, alt: `Cell ${index + 1}` }),
@@ -117,6 +117,7 @@ function offerHeads() {
 function drawMap() {
   const { maps, columns, rows, width, height } = drawing, head = $("head").selectedIndex;
   const source = make("canvas", { width, height }).getContext("2d");
+  $("marks").hidden = head > 0;
   source.drawImage(maps, 0, -head * height);
   const levels = source.getImageData(0, 0, width, height).data;
   paint($("map"), (x, y) => levels[4 * (rows[y] * width + columns[x])]);
