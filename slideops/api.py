@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .cohort.study import Study
     from .cohort.validation import Validation
     from .features.store import Embedded
+    from .flows.checkup import Check
     from .flows.reproducing import Reproduced
     from .flows.retraining import Retrained
     from .serving.decisions import Decision
@@ -213,6 +214,21 @@ def ui(study: PathLike = ".", *, port: int = 5000) -> None:
     from .services.ui import serve_ui
 
     serve_ui(Registry(opened), port)
+
+
+def schedule(study: PathLike = ".", *, port: int = 4200) -> None:
+    """Retrain, and score the inbox, at the times in study.yaml, until interrupted. `port` is the Prefect UI's."""
+    opened = _open(study)
+    from .flows.scheduling import serve_schedules
+
+    serve_schedules(opened, port)
+
+
+def doctor(study: PathLike = ".") -> list[Check]:
+    """Check this machine and each configured service. The folder need not be a study."""
+    from .flows.checkup import checkup
+
+    return checkup(_existing(os.fspath(study)))
 
 
 @contextmanager

@@ -7,17 +7,18 @@ import typer
 from ..version import VERSION
 from . import operations, serving, slides, training
 
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Train": [training.demo, training.init, training.validate, training.retrain, training.compare, training.reproduce],
-    "Serve": [serving.score, serving.models, serving.promote, serving.rollback],
-    "Operate": [operations.ui],
-    "Without a study": [slides.inspect, slides.embed],
-}
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for panel, commands in _COMMANDS.items():
+
+
+def _panel(title: str, *commands: Callable[..., None]) -> None:
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(rich_help_panel=title)(command)
+
+
+_panel("Train", training.demo, training.init, training.validate, training.retrain, training.compare, training.reproduce)
+_panel("Serve", serving.score, serving.models, serving.promote, serving.rollback)
+_panel("Operate", operations.schedule, operations.ui, operations.doctor)
+_panel("Without a study", slides.inspect, slides.embed)
 
 
 def _show_version(asked: bool) -> None:
@@ -27,8 +28,15 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _about(version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False) -> None:
+def _about(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
     """From a folder of slides and a table of diagnoses to a classifier that retrains itself."""
+    if context.invoked_subcommand in ("demo", "retrain", "compare", "reproduce", "score", "promote"):
+        from ..services.reaper import scratch_space
+
+        context.with_resource(scratch_space())
 
 
 def main() -> None:

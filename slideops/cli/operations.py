@@ -2,13 +2,31 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from .. import api
-from .options import HERE, StudyOption
-from .terminal import terminal
+from .options import HERE, Json, StudyOption
+from .terminal import SOME_FAILED, terminal
 
 Port = Annotated[int, Option(min=1, max=65535, help="On this machine's loopback address.")]
+
+
+def schedule(study: StudyOption = HERE, port: Port = 4200) -> None:
+    """Retrain, and score the inbox, at the times in study.yaml, until Ctrl-C."""
+    with terminal(study) as screen:
+        try:
+            api.schedule(study, port=port)
+        except KeyboardInterrupt:
+            screen.say("The schedule has stopped.")
+
+
+def doctor(study: StudyOption = HERE, json: Json = False) -> None:
+    """Check this machine and each configured service, and say how to mend what is wrong."""
+    with terminal(study) as screen:
+        checks = api.doctor(study)
+        lines = [f"{c.status:8}{c.name}: {c.message}" + (f"\n{'':8}{c.remedy}" if c.remedy else "") for c in checks]
+        screen.json(checks) if json else screen.say(*lines)
+        raise Exit(SOME_FAILED if any(check.status == "failed" for check in checks) else 0)
 
 
 def ui(study: StudyOption = HERE, port: Port = 5000) -> None:

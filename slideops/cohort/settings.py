@@ -29,7 +29,7 @@ class Services(Settings):
     @field_validator("*")
     @classmethod
     def _holds_no_password(cls, address: str | None) -> str | None:
-        if address and re.search(r"://[^/@]*:[^/]*@|[?&]password=", address):
+        if address and re.search(r"://[^/@]*:[^/]*@|[?&](password|secret_key)=", address):
             raise ValueError("this file goes into git, so put the password in a variable, such as PGPASSWORD")
         return address
 
@@ -46,7 +46,7 @@ class Schedule(Settings):
     score: str | None = None  # cron
     timezone: str = "UTC"
     inbox: Path | None = None
-    results: Path | None = None
+    results: Path = Path("results")  # each batch gets a new folder in it
     mpp: Mpp | None = None  # for slides in the inbox that have no scale
     settle_seconds: float = Field(60, ge=0)  # a file changed more recently is still being copied
 

@@ -1,21 +1,18 @@
 """Data versions: DVC holds the content, and git the history of data.dvc."""
 
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import yaml
+from filelock import BaseFileLock, FileLock
 
 from ..errors import SlideopsError
-from ..files import write_text, written
+from ..files import remove, sweep_partials, write_text
 from ..progress import log
-from .dataset import LABELS, SLIDES
+from .dataset import LABELS
 from .study import SETTINGS_FILE, WORK_FOLDER, Study
 
 POINTER = "data.dvc"
-_REMOTE = "study"
 _OWN_FILES = (SETTINGS_FILE, POINTER, ".gitignore", ".dvc/config", ".dvc/.gitignore")
 
 
@@ -41,47 +38,65 @@ def pinned_version(study: Study) -> str | None:
     )
 
 
+def data_lock(study: Study) -> BaseFileLock:
+    """Held to change data/, and to read it from outside the study's own lock."""
+    return FileLock(study.work / "data.lock", is_singleton=True)
+
+
 def record_version(study: Study) -> str:
     """Version data/ as it is. Doing so again, after a kill or with nothing changed, is harmless."""
-    with _dvc(study) as repo:
-        repo.add(str(study.data))
-        _unlink_tables(study, repo)
-    version = pinned_version(study)
-    assert version
-    commit(study, f"Data version {version}")
-    if study.settings.services.dvc_remote:
-        with _dvc(study) as repo:
-            repo.push(str(study.root / POINTER))
+    from .cache import opened
+
+    with opened(study) as cache:
+        write_text(study.root / POINTER, yaml.safe_dump({"outs": [cache.add_data()]}, sort_keys=False))
+        version = pinned_version(study)
+        assert version
+        commit(study, f"Data version {version}")
+        if study.settings.services.dvc_remote:
+            cache.push()
     return version
 
 
 def restore_data(study: Study) -> None:
     """Fill data/ from the cache or the remote, as a fresh clone must before any patient is given a side."""
-    if (study.data / LABELS).exists() or not pinned_version(study):
+    version, filled = pinned_version(study), (study.data / LABELS).exists()
+    if not version or (filled and not study.is_clone_away_from_its_lab):
         return
-    log.info("Restoring data version %s", pinned_version(study))
-    with _dvc(study) as repo:
-        if repo.config["core"].get("remote"):
-            repo.fetch(str(study.root / POINTER))
-        try:
-            repo.checkout(str(study.root / POINTER), force=True)
-        except Exception as error:
-            raise SlideopsError(
-                f"data/ is missing, and version {pinned_version(study)} is not in this study's DVC cache or remote. "
-                "Set services.dvc_remote in study.yaml, or copy .dvc/cache from the study that this one came from."
-            ) from error
-        _unlink_tables(study, repo)
+    from .cache import opened
+
+    with data_lock(study), opened(study) as cache:
+        # After `git pull`, a clone's data/ is an earlier version. If it is no version, it holds the user's edits.
+        if (study.data / LABELS).exists() and ((held := cache.version_of_data()) == version or not cache.holds(held)):
+            return
+        log.info("Restoring data version %s", version)
+        remove(restored := study.work / "versions" / "restored")
+        export_version(study, version, restored)
+        if study.data.exists():
+            remove(replaced := restored.with_name("replaced"))
+            study.data.replace(replaced)
+        restored.replace(study.data)
+        remove(restored.with_name("replaced"))
+
+
+def folder_of(study: Study, version: str) -> Path:
+    """data/, unless a killed run or an edit has left it unlike that version."""
+    from .cache import opened
+
+    with opened(study) as cache:
+        if cache.version_of_data() == version:
+            return study.data
+    if not (folder := study.work / "versions" / version).exists():
+        export_version(study, version, folder)
+    return folder
 
 
 def export_version(study: Study, version: str, folder: Path) -> None:
-    """A copy of the data exactly as it was, leaving data/ alone."""
-    commits = _git(study, "log", "--all", "--reverse", "--format=%H", f"-S{version}", "--", POINTER).split()
-    if not commits:
-        raise SlideopsError(f"Data version {version} is not in this study's git history. Try `git pull`.")
-    from dvc.fs import DVCFileSystem
+    """The data exactly as it was, leaving data/ alone."""
+    from .cache import opened
 
-    with _dvc(study), written(folder) as partial:
-        DVCFileSystem(str(study.root), rev=commits[0], config=_config(study)).get("/data", str(partial), recursive=True)
+    with data_lock(study), opened(study) as cache:
+        sweep_partials(study.work / "versions")
+        cache.export(version, folder)
 
 
 def commit(study: Study, message: str) -> None:
@@ -96,40 +111,11 @@ def commit(study: Study, message: str) -> None:
         _git(study, *author, "commit", "--quiet", "--message", message, "--", *files)
 
 
-def _unlink_tables(study: Study, repo: Any) -> None:
-    """People edit tables in place, which through a hard link would corrupt the cache."""
-    for path in study.data.iterdir():
-        if path.name != SLIDES:
-            repo.unprotect(str(path))
-
-
-def _config(study: Study) -> dict[str, Any]:
-    config: dict[str, Any] = {"core": {"site_cache_dir": str(study.work / "dvc")}}
-    if remote := study.settings.services.dvc_remote:
-        config["core"] |= {"remote": _REMOTE}
-        config["remote"] = {_REMOTE: {"url": remote if "://" in remote else str(study.locate(Path(remote)))}}
-    if not (study.root / ".git").exists():
-        config["core"] |= {"no_scm": True}
-    return config
-
-
-@contextmanager
-def _dvc(study: Study) -> Iterator[Any]:
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    try:
-        with Repo(str(study.root), config=_config(study)) as repo:
-            yield repo
-    except DvcException as error:
-        raise SlideopsError(f"DVC failed: {error}{f' ({error.__cause__})' if error.__cause__ else ''}") from error
-
-
 def _git(study: Study, *arguments: str) -> str:
-    # In a session of its own, so that killing slideops cannot stop git halfway and leave the index locked.
-    done = subprocess.run(
-        ["git", *arguments], cwd=study.root, capture_output=True, text=True, check=False, start_new_session=True
-    )
-    if done.returncode:
-        raise SlideopsError(f"git failed in {study.root}: {done.stderr.strip()}")
-    return done.stdout
+    # In a session of its own and never killed, so that stopping slideops cannot leave git's index locked.
+    command, pipe = ["git", *arguments], subprocess.PIPE
+    with subprocess.Popen(command, cwd=study.root, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as git:
+        output, complaint = git.communicate()
+    if git.returncode:
+        raise SlideopsError(f"git failed in {study.root}: {complaint.strip()}")
+    return output

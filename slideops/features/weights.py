@@ -40,23 +40,28 @@ class Weights:
         return network.eval()
 
 
-def fetch_weights(settings: FeatureSettings) -> Weights:
-    """Only the first call for an encoder needs the network, or PyTorch."""
-    from filelock import FileLock
-
+def weights_folder(settings: FeatureSettings) -> Path:
+    """Where they are, once they have been fetched."""
     encoder, quantised = settings.encoder, settings.precision == "int8"
     if encoder.weights and not encoder.weights.is_file():
         raise SlideopsError(f"The encoder's weights {encoder.weights} do not exist. Check the path.")
     local = [encoder.weights] if encoder.weights else _saved_files(encoder.name)
     stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in local]
     key = digest_of(encoder.model_dump(), stamps, quantised and ["int8", settings.stages])
-    folder = user_cache_path("slideops", ensure_exists=True) / "encoders" / key
+    return user_cache_path("slideops", ensure_exists=True) / "encoders" / key
+
+
+def fetch_weights(settings: FeatureSettings) -> Weights:
+    """Only the first call for an encoder needs the network, or PyTorch."""
+    from filelock import FileLock
+
+    folder = weights_folder(settings)
     if not folder.exists():
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
                 with written(folder) as partial:
-                    _save(encoder, partial)
-                    if quantised:
+                    _save(settings.encoder, partial)
+                    if settings.precision == "int8":
                         _add_quantised(partial, settings.stages)
     return Weights(folder)
 

@@ -4,6 +4,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from ..cohort.dataset import Dataset
 from ..cohort.study import Study
+from ..cohort.versions import data_lock
 from ..errors import SlideopsError
 from ..services.registry import Registry
 from ..serving import promotion
@@ -20,7 +21,8 @@ def promote(folder: Path, version: str | None = None, force: bool = False) -> De
     versions = [registry.version(version)] if version else registry.versions()
     if not versions:
         raise SlideopsError("The study has no model yet. Run `slideops retrain`.")
-    return decide(registry, versions[0], pinned_dataset(study), force)
+    with data_lock(study):
+        return decide(registry, versions[0], pinned_dataset(study), force)
 
 
 def decide(registry: Registry, version: ModelVersion, dataset: Dataset, force: bool = False) -> Decision:

@@ -7,7 +7,7 @@ from ..cohort.intake import take_in
 from ..cohort.ledger import Ledger
 from ..cohort.splits import TRAIN
 from ..cohort.study import Study
-from ..cohort.versions import pinned_version, record_version
+from ..cohort.versions import data_lock, folder_of, pinned_version, record_version
 from ..errors import SlideopsError
 from ..features.store import Store
 from ..features.weights import Weights, fetch_weights
@@ -31,25 +31,26 @@ class Prepared:
 
 def current_dataset(study: Study, settle_seconds: float = 0) -> Dataset:
     """Takes in what is new in the lab. The caller holds the study's lock."""
-    for folder in (study.data, study.work / "search", study.work / "features"):
-        sweep_partials(folder)
-    step(prepare, study)
-    if study.is_clone_away_from_its_lab and pinned_version(study):
-        log.info("The lab's table is not on this machine, so the study's pinned data is used as it is.")
-    else:
-        cohort, validation = checked(study, settle_seconds)
-        for line in validation.lines(brief=True):
-            log.info(line)
-        step(take_in, cohort, study.data, Ledger(study.work))
-    return Dataset.read(study.data, step(record_version, study), Ledger(study.work))
+    with data_lock(study):
+        for folder in (study.data, study.work / "search", study.work / "features"):
+            sweep_partials(folder)
+        step(prepare, study)
+        if study.is_clone_away_from_its_lab and pinned_version(study):
+            log.info("The lab's table is not on this machine, so the study's pinned data is used as it is.")
+        else:
+            cohort, validation = checked(study, settle_seconds)
+            for line in validation.lines(brief=True):
+                log.info(line)
+            step(take_in, cohort, study.data, Ledger(study.work))
+        return Dataset.read(study.data, step(record_version, study), Ledger(study.work))
 
 
 def pinned_dataset(study: Study) -> Dataset:
-    """The last version, whatever the lab has done since."""
+    """The last version, whatever the lab has done since. The caller holds the data lock."""
     step(prepare, study)
     if not (version := pinned_version(study)) or not study.data.exists():
         raise SlideopsError("The study has no data version here yet. Run `slideops retrain`.")
-    return Dataset.read(study.data, version, Ledger(study.work))
+    return Dataset.read(folder_of(study, version), version, Ledger(study.work))
 
 
 def embed(study: Study, dataset: Dataset, plan: Plan, cluster: Cluster) -> Prepared:

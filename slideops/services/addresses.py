@@ -1,6 +1,7 @@
 """Where each service is: the tool's usual variable, else study.yaml, else this machine."""
 
 import os
+import re
 
 from ..cohort.study import Study
 
@@ -9,7 +10,13 @@ def mlflow_uri(study: Study) -> str:
     uri = os.environ.get("MLFLOW_TRACKING_URI") or study.settings.services.mlflow
     if uri is None:
         return f"sqlite:///{study.work / 'mlflow.db'}"
+    uri = with_driver(uri)
     return f"sqlite:///{study.root / uri.removeprefix('sqlite:///')}" if uri.startswith("sqlite:///") else uri
+
+
+def with_driver(uri: str) -> str:
+    """The one that slideops's `postgres` extra installs, which is not SQLAlchemy's default."""
+    return re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", uri)
 
 
 def prefect_url(study: Study) -> str | None:

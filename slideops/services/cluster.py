@@ -5,6 +5,7 @@ import os
 import secrets
 import site
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -15,7 +16,9 @@ from platformdirs import user_cache_path
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
+from ..progress import log
 from ..slides.workers import ahead, usable_cores
+from . import probes
 from .addresses import ray_address
 from .parcels import Courier, Parcel
 from .reaper import reaped
@@ -68,15 +71,21 @@ class Cluster:
 
     def spread(self, work: Callable[[S, Sequence[T]], list[R]], shared: S, items: Sequence[T]) -> Iterator[R]:
         """Chunks of the items go to whole machines. Ray repeats the chunks of a node that is lost."""
-        cores, size = self.cores_per_machine, min(_LARGEST_CHUNK, -(-len(items) // (2 * self.machines)))
+        cores, size = self.cores_per_machine, min(_LARGEST_CHUNK, -(-len(items) // self.machines))
         import ray
 
-        remote: Any = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus), max_calls=0)(_work_on)
-        common = ray.put(self.courier.pack(shared))
-        chunks = (self.courier.pack(items[start : start + size]) for start in range(0, len(items), size))
-        for chunk in ahead((remote.remote(work, common, chunk, cores) for chunk in chunks), 2 * self.machines):
+        # Each chunk on a GPU gets a new process, as one that has used CUDA cannot move to another GPU.
+        remote: Any = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus))(_work_on)
+        common, done = ray.put(self.courier.pack(shared)), Counter[str]()
+        chunks = (self.courier.pack(items[start : start + size], once=True) for start in range(0, len(items), size))
+        for chunk, task in ahead(((c, remote.remote(work, common, c, cores)) for c in chunks), 2 * self.machines):
             with plain_errors():
-                yield from ray.get(chunk)
+                results, where = ray.get(task)
+            chunk.discard()
+            done[where] += len(results)
+            yield from results
+        for where, count in done.items():
+            log.info(f"{count} slide(s) ran on {where}.")
 
 
 def node_cache() -> Path:
@@ -97,19 +106,31 @@ def plain_errors() -> Iterator[None]:
         raise SlideopsError(f"The Ray cluster failed: {error}\nRun again: finished work is kept.") from error
 
 
-def _work_on(work: Callable[[Any, Any], list[R]], shared: Parcel[Any], chunk: Parcel[Any], cores: int) -> list[R]:
+def _work_on(
+    work: Callable[[Any, Any], list[R]], shared: Parcel[Any], chunk: Parcel[Any], cores: int
+) -> tuple[list[R], str]:
+    import ray
+
+    task = ray.get_runtime_context()
+    where = f"node {task.get_node_id()[:8]}, with {task.get_assigned_resources().get('GPU', 0):g} GPU"
     with tempfile.TemporaryDirectory() as folder, _environment({"SLIDEOPS_CORES": str(cores)}):
-        return work(shared.open(node_cache()), chunk.open(Path(folder)))
+        return work(shared.open(node_cache()), chunk.open(Path(folder))), where
 
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     import ray
 
+    if ray.is_initialized():  # a program that calls slideops has joined already
+        yield
+        return
     try:
+        probes.ray(address)  # Ray itself would try for many minutes
         ray.init(address, log_to_driver=False, logging_level=logging.WARNING)
     except Exception as error:
-        raise SlideopsError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        raise SlideopsError(
+            f"Cannot join the Ray cluster at {address}: {error}\nCheck that it is up, and RAY_AUTH_TOKEN."
+        ) from error
     try:
         yield
     finally:
@@ -128,7 +149,10 @@ def _private_ray() -> Iterator[None]:
             return
         # Unless its home holds this file, a Ray head asks the cloud's metadata address who it is.
         (reaper.folder / "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
-        daemons = {"HOME": str(reaper.folder), "PYTHONUSERBASE": site.getuserbase(), **reaper.environment}
+        daemons = dict.fromkeys(("HOME", "TMPDIR"), str(reaper.folder)) | {
+            "PYTHONUSERBASE": site.getuserbase(),
+            **reaper.environment,
+        }
         with _environment(daemons):
             ray.init(
                 "local",

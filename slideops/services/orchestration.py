@@ -15,11 +15,13 @@ from filelock import FileLock
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
+from ..files import write_text
 from ..privacy import redacted
 from .addresses import prefect_url
 from .reaper import reaped
 
 _START_SECONDS = 300
+_UNFINISHED = "creating"  # marks a database whose tables a killed run may have left half made
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -27,6 +29,16 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Server:
     url: str
     password: str | None = None  # as user:password
+    process: subprocess.Popen[bytes] | None = None  # of the study's own
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For another process to use it."""
+        own = {"PREFECT_API_AUTH_STRING": self.password, "PREFECT_API_KEY": ""} if self.password else {}
+        return {"PREFECT_API_URL": self.url, **own}
+
+    def alive(self) -> bool:
+        return self.process is None or self.process.poll() is None
 
 
 @contextmanager
@@ -35,11 +47,11 @@ def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server
     with ExitStack() as stack:
         named = prefect_url(study)
         if named:
-            server, process = Server(named), None
+            server = Server(named)
         else:
             starting = stack.enter_context(ExitStack())
             starting.enter_context(FileLock(study.work / "prefect.lock"))  # two must not create one database
-            server, process = stack.enter_context(_own_server(study, scheduling))
+            server = stack.enter_context(_own_server(study, scheduling))
         # Imported only now, so that the server starts meanwhile.
         from prefect import settings
         from prefect.client.orchestration import get_client
@@ -47,26 +59,31 @@ def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server
         from prefect.logging.handlers import APILogWorker
 
         changes: dict[Any, object] = {settings.PREFECT_API_URL: server.url}
-        if process:
-            _wait_for(server, process)
+        if server.process:
+            _wait_for(server)
+            (study.work / "prefect" / _UNFINISHED).unlink(missing_ok=True)
             starting.close()
             changes |= {settings.PREFECT_API_AUTH_STRING: server.password, settings.PREFECT_API_KEY: ""}
         stack.enter_context(settings.temporary_settings(changes))
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
-                raise SlideopsError(f"Cannot reach the Prefect server at {redacted(server.url)}: {error}")
+                raise SlideopsError(redacted(f"Cannot reach the Prefect server at {server.url}: {error}"))
         stack.callback(EventsWorker.drain_all, timeout=5)
         stack.callback(APILogWorker.drain_all, timeout=5)
         yield server
 
 
 @contextmanager
-def _own_server(study: Study, scheduling: int | None) -> Iterator[tuple[Server, subprocess.Popen[bytes]]]:
+def _own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
     home = study.work / "prefect"
     home.mkdir(mode=0o700, exist_ok=True)
+    if (home / _UNFINISHED).exists() or not (home / "prefect.db").exists():
+        (home / _UNFINISHED).touch()
+        for file in home.glob("prefect.db*"):
+            file.unlink()
     # Whoever can reach a Prefect server can have code run, so even on loopback it asks for a password.
     if not (home / "password").exists():
-        (home / "password").write_text(f"slideops:{secrets.token_hex(16)}", encoding="utf-8")
+        write_text(home / "password", f"slideops:{secrets.token_hex(16)}")
     password = (home / "password").read_text(encoding="utf-8")
     try:
         listener = socket.create_server(("127.0.0.1", scheduling or 0))
@@ -97,18 +114,18 @@ def _own_server(study: Study, scheduling: int | None) -> Iterator[tuple[Server, 
                 start_new_session=True,  # it must outlive a Ctrl-C, to record that the run was stopped
             )
         try:
-            yield Server(f"{origin}/api", password), process
+            yield Server(f"{origin}/api", password, process)
         finally:
             process.kill()
             process.wait()
 
 
-def _wait_for(server: Server, process: subprocess.Popen[bytes]) -> None:
+def _wait_for(server: Server) -> None:
     """The socket already listens, so a request simply waits until the server takes it."""
     try:
         _DIRECT.open(f"{server.url}/health", timeout=_START_SECONDS).close()
     except OSError as error:
         raise SlideopsError(
-            f"The study's Prefect server did not start ({error}; exit status {process.poll()}). "
+            f"The study's Prefect server did not start ({error}). "
             "Deleting .slideops/prefect loses only the history of flow runs."
         ) from error

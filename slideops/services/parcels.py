@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from ..errors import SlideopsError
 from ..files import digest_of
+from ..version import code_version
 from . import s3
 
 T = TypeVar("T")
@@ -35,9 +37,12 @@ class Parcel(Generic[T]):
     content: bytes
     files: tuple[_File, ...]
     storage: s3.Address | None
+    code: str
 
     def open(self, folder: Path) -> T:
         """The value, with its paths moved under `folder`, to which the files are fetched if they are not there."""
+        if self.code != code_version():
+            raise SlideopsError(f"A node has slideops {code_version()}, not {self.code}. Install the same on all.")
         root = folder if self.storage else Path("/")
 
         def local(path: Path) -> Path:
@@ -59,14 +64,20 @@ class Parcel(Generic[T]):
         value: T = Unpacker(io.BytesIO(self.content)).load()
         return value
 
+    def discard(self) -> None:
+        """For one that was packed `once`."""
+        if self.storage:
+            s3.remove_under(self.storage)
+
 
 class Courier:
     """With no storage, the nodes are taken to share the disk."""
 
     def __init__(self, storage: str | None) -> None:
-        self._storage = s3.Address.parse(storage) / "parcels" if storage else None
+        self._storage = s3.Address.parse(storage) if storage else None
 
-    def pack(self, value: T) -> Parcel[T]:
+    def pack(self, value: T, once: bool = False) -> Parcel[T]:
+        """Its files stay on the storage for later runs, unless they are needed only once."""
         paths: set[Path] = set()
 
         class Packer(pickle.Pickler):
@@ -79,14 +90,16 @@ class Courier:
         Packer(content := io.BytesIO()).dump(value)
         named = [file for path in paths for file in [path, *path.rglob("*")] if "__pycache__" not in file.parts]
         files = [_File(file, (s := file.stat()).st_size, s.st_mtime_ns) for file in named if file.is_file()]
-        if self._storage:
-            new = [file for file in files if file.key not in self._sent]
+        place = self._storage and (self._storage / "transit" / uuid.uuid4().hex if once else self._storage / "parcels")
+        if place:
+            sent = set() if once else self._kept
+            new = [file for file in files if file.key not in sent]
             with ThreadPoolExecutor(_TRANSFERS) as threads:
-                list(threads.map(s3.upload, [file.path for file in new], [self._storage / file.key for file in new]))
-            self._sent.update(file.key for file in new)
-        return Parcel(content.getvalue(), tuple(files), self._storage)
+                list(threads.map(s3.upload, [file.path for file in new], [place / file.key for file in new]))
+            sent.update(file.key for file in new)
+        return Parcel(content.getvalue(), tuple(files), place, code_version())
 
     @cached_property
-    def _sent(self) -> set[str]:
+    def _kept(self) -> set[str]:
         assert self._storage
-        return {item.address.key.rpartition("/")[2] for item in s3.objects_under(self._storage)}
+        return {item.address.key.rpartition("/")[2] for item in s3.objects_under(self._storage / "parcels")}

@@ -4,6 +4,7 @@ They inherit a unique variable. A watcher waits for its parent's pipe to close, 
 """
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -29,12 +30,24 @@ class Reaped:
 
 
 @contextmanager
-def reaped() -> Iterator[Reaped]:
-    folder = Path(tempfile.mkdtemp(prefix="so-", dir="/tmp"))  # short, as the paths of Ray's sockets must be
+def reaped(under: str = "/tmp") -> Iterator[Reaped]:
+    folder = Path(under, f"so-{secrets.token_hex(4)}")  # short, as the paths of Ray's sockets must be
     environment = {name: value for name, value in os.environ.items() if name != _MARK}
     command = [sys.executable, "-P", __file__, str(folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True):
+        folder.mkdir(mode=0o700)  # only now is there someone to remove it
         yield Reaped(folder)
+
+
+@contextmanager
+def scratch_space() -> Iterator[None]:
+    """For a whole process: its temporary files, which hold models and features, do not outlive it."""
+    with reaped(before := tempfile.gettempdir()) as reaper:
+        tempfile.tempdir = str(reaper.folder)
+        try:
+            yield
+        finally:
+            tempfile.tempdir = before
 
 
 def _reap(folder: str) -> None:

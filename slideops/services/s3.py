@@ -49,6 +49,17 @@ def objects_under(prefix: Address) -> list[Object]:
         ]
 
 
+def check(prefix: Address) -> None:
+    with _client(prefix, attempts=1) as s3:
+        s3.list_objects_v2(Bucket=prefix.bucket, Prefix=prefix.key, MaxKeys=1)
+
+
+def remove_under(prefix: Address) -> None:
+    for item in objects_under(prefix):
+        with _client(prefix) as s3:
+            s3.delete_object(Bucket=prefix.bucket, Key=item.address.key)
+
+
 def upload(path: Path, address: Address) -> None:
     with _client(address) as s3:
         s3.upload_file(str(path), address.bucket, address.key)
@@ -61,12 +72,12 @@ def download(address: Address, path: Path, modified_ns: int) -> None:
 
 
 @contextmanager
-def _client(address: Address) -> Iterator[Any]:
+def _client(address: Address, attempts: int | None = None) -> Iterator[Any]:
     from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
-        yield _shared_client()
+        yield _shared_client(attempts or int(os.environ.get("AWS_MAX_ATTEMPTS", "8")))
     except (Boto3Error, BotoCoreError, ClientError) as error:
         raise SlideopsError(
             f"S3 failed at {address}: {error}. Check the address, AWS_ENDPOINT_URL and the credentials, and run again."
@@ -74,9 +85,10 @@ def _client(address: Address) -> Iterator[Any]:
 
 
 @cache
-def _shared_client() -> Any:
+def _shared_client(attempts: int) -> Any:
     import boto3
     from botocore.config import Config
 
-    retries = {"mode": "standard", "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS", "8"))}
-    return boto3.client("s3", config=Config(retries=retries, max_pool_connections=64))
+    retries = {"mode": "standard", "total_max_attempts": attempts}
+    # From its own session, as threads may not share one.
+    return boto3.Session().client("s3", config=Config(retries=retries, connect_timeout=10, max_pool_connections=64))

@@ -1,5 +1,6 @@
 """The slides of a batch: found on disk or on S3, and joined with what a table says of them."""
 
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -50,15 +51,23 @@ def _downloaded(uri: str, downloads: Path) -> Path:
     indexes = tuple(item.address.key[:-5] + "/" for item in objects if item.address.key.lower().endswith(".mrxs"))
     wanted = [item for item in objects if is_slide_name(item.address.key) or item.address.key.startswith(indexes)]
 
-    def fetch(item: s3.Object) -> None:
+    def path_of(item: s3.Object) -> Path:
         # A key is anyone's text, and must not climb out of the folder.
         parts = PurePosixPath(item.address.key).parts
-        path = folder.joinpath(*(file_name(part) if part in ("..", "/") else part for part in parts))
-        modified = int(item.modified.timestamp()) * 10**9
+        return folder.joinpath(*(file_name(part) if part in ("..", "/") else part for part in parts))
+
+    def fetch(item: s3.Object) -> None:
+        path, modified = path_of(item), int(item.modified.timestamp()) * 10**9
         if not (path.exists() and (path.stat().st_size, path.stat().st_mtime_ns) == (item.size, modified)):
             s3.download(item.address, path, modified)
 
     folder.mkdir(parents=True, exist_ok=True)
+    needed, free = sum(item.size for item in wanted if not path_of(item).exists()), shutil.disk_usage(folder).free
+    if needed > free:
+        raise SlideopsError(
+            f"{uri} holds {needed / 1e9:.1f} GB of slides, and {folder} has {free / 1e9:.1f} GB free. "
+            "Make room, or score a narrower prefix."
+        )
     with ThreadPoolExecutor(8) as threads:
         list(tracked("Downloading", threads.map(fetch, wanted), wanted))
     return folder

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..files import remove, written
+from ..files import written
 from ..models.calibration import balanced_loss
 from ..models.recipes import Params, build_method
 from ..progress import advance
@@ -54,18 +54,21 @@ def _tune(job: Job, trials: Sequence[Trial], cluster: Cluster, candidates: int, 
     resources = {"cpu": cores, "gpu": cluster.has_gpus * (10_000 // sharing) / 10_000}
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")  # MLflow is the record
     os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")
+    from pyarrow.fs import copy_files
     from ray import tune
 
     class Keeper(tune.Callback):
         def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
             with written(waiting[trial.config["task"]["index"]].folder) as partial:
-                trial.checkpoint.to_directory(partial)
+                partial.mkdir()
+                copy_files(trial.checkpoint.path, str(partial), trial.checkpoint.filesystem)
             advance(task, sum(one.folder.exists() for one in waiting), len(waiting))
 
     parcel = cluster.courier.pack(job if needs_pixels else _without_pixels(job))
     tasks = [{"index": i, "params": t.params, "scouting": scouting, "cores": cores} for i, t in enumerate(waiting)]
-    scratch = trials[0].folder.with_name("tune")
-    results = tune.Tuner(
+    filesystem, scratch = _checkpoints(cluster, trials[0].folder.parent)
+    name = uuid.uuid4().hex
+    tuner = tune.Tuner(
         tune.with_resources(tune.with_parameters(run_trial, parcel=parcel), resources),
         param_space={"task": tune.grid_search(tasks)},
         tune_config=tune.TuneConfig(
@@ -74,17 +77,29 @@ def _tune(job: Job, trials: Sequence[Trial], cluster: Cluster, candidates: int, 
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
-            name=uuid.uuid4().hex,
-            storage_path=f"{cluster.storage.rstrip('/')}/tune" if cluster.storage else str(scratch),
+            name=name,
+            storage_path=scratch,
+            storage_filesystem=filesystem,
             callbacks=[Keeper()],
             failure_config=tune.FailureConfig(_RETRIES) if cluster.address else tune.FailureConfig(fail_fast=True),
             verbose=0,
         ),
-    ).fit()
-    remove(scratch)
+    )
     with plain_errors():
-        for error in results.errors:
+        for error in tuner.fit().errors:
             raise error
+    filesystem.delete_dir(f"{scratch}/{name}")
+
+
+def _checkpoints(cluster: Cluster, folder: Path) -> tuple[Any, str]:
+    """Where trials leave their results. Arrow's own S3 client would ask AWS for the region of any server's bucket."""
+    from fsspec import filesystem  # type: ignore[import-untyped]
+    from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
+
+    if not cluster.storage:
+        return LocalFileSystem(), str(folder / "tune")
+    bucket = PyFileSystem(FSSpecHandler(filesystem("s3", use_listings_cache=False)))
+    return bucket, f"{cluster.storage.removeprefix('s3://').rstrip('/')}/tune"
 
 
 def _without_pixels(job: Job) -> Job:

@@ -48,7 +48,10 @@ class Run:
         self.registry.client.log_inputs(self.run_id, [DatasetInput(data)])
 
     def log_trial(self, name: str, job: Job, trial: Trial, shared: Mapping[str, object]) -> None:
-        tags = {"stopped_early": str(not trial.finished).lower(), "node": str(trial.results["node"])}
+        tags = {
+            "stopped_early": str(not trial.finished).lower(),
+            **{k: str(trial.results[k]) for k in ("node", "gpus")},
+        }
         with self.child(name, tags) as child:
             cost = {"seconds": float(trial.results["seconds"])}
             child.log({**shared, **trial.params}, cost)

@@ -1,0 +1,62 @@
+"""The flows that run on a schedule, and the process in which one run of them takes place."""
+
+import asyncio
+import logging
+import sys
+from datetime import datetime
+from pathlib import Path
+from uuid import UUID
+from zoneinfo import available_timezones
+
+from ..cohort.study import Study
+from ..errors import SlideopsError
+from ..progress import log
+from ..services.reaper import scratch_space
+from ..serving.inbox import Inbox
+
+RETRAIN, SCORE = "retrain", "score-inbox"
+
+
+def timetable(study: Study) -> dict[str, tuple[str, datetime]]:
+    """Each flow that has a cron line, with that line and its next time."""
+    from prefect.server.schemas.schedules import CronSchedule
+
+    schedule, found = study.settings.schedule, dict[str, tuple[str, datetime]]()
+    if schedule.timezone not in available_timezones():
+        raise SlideopsError(f"schedule.timezone in study.yaml is '{schedule.timezone}'. Use a name like Europe/Paris.")
+    for name, key, cron in ((RETRAIN, "retrain", schedule.retrain), (SCORE, "score", schedule.score)):
+        if cron:
+            try:
+                found[name] = cron, asyncio.run(CronSchedule(cron=cron, timezone=schedule.timezone).get_dates(1))[0]
+            except (ValueError, IndexError):
+                raise SlideopsError(
+                    f"schedule.{key} in study.yaml is '{cron}', which is not a cron line that ever fires. "
+                    'Give the minute, hour, day, month and weekday, such as "0 2 * * *" for two every night.'
+                ) from None
+    if not found:
+        raise SlideopsError('Nothing is scheduled. Set schedule.retrain or schedule.score in study.yaml: "0 2 * * *".')
+    if SCORE in found:
+        Inbox(study)
+    return found
+
+
+def _run(folder: Path, name: str, run_id: UUID) -> None:
+    from prefect.client.orchestration import get_client
+    from prefect.flow_engine import run_flow
+
+    from .inbox import score_inbox
+    from .retraining import retrain
+
+    log.setLevel(logging.INFO)
+    with get_client(sync_client=True) as client:
+        run = client.read_flow_run(run_id)
+    if name == SCORE:
+        run_flow(score_inbox, run, {"folder": folder}, return_type="state")
+    else:
+        settle_seconds = Study.open(folder).settings.schedule.settle_seconds
+        run_flow(retrain, run, {"folder": folder, "settle_seconds": settle_seconds}, return_type="state")
+
+
+if __name__ == "__main__":
+    with scratch_space():
+        _run(Path(sys.argv[1]), sys.argv[2], UUID(sys.argv[3]))
