@@ -11,7 +11,7 @@ from zoneinfo import available_timezones
 from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..progress import log
-from ..services.reaper import scratch_space
+from ..services.reaper import scratch_space, spare_children
 from ..serving.inbox import Inbox
 
 RETRAIN, SCORE = "retrain", "score-inbox"
@@ -58,5 +58,6 @@ def _run(folder: Path, name: str, run_id: UUID) -> None:
 
 
 if __name__ == "__main__":
+    spare_children()
     with scratch_space():
         _run(Path(sys.argv[1]), sys.argv[2], UUID(sys.argv[3]))

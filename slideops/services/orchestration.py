@@ -59,6 +59,8 @@ def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server
         from prefect.logging.handlers import APILogWorker
 
         changes: dict[Any, object] = {settings.PREFECT_API_URL: server.url}
+        if redacted(server.url) != server.url:  # Prefect logs a link to each run
+            changes[settings.PREFECT_UI_URL] = redacted(server.url).removesuffix("/api")
         if server.process:
             _wait_for(server)
             (study.work / "prefect" / _UNFINISHED).unlink(missing_ok=True)

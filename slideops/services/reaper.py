@@ -50,6 +50,11 @@ def scratch_space() -> Iterator[None]:
             tempfile.tempdir = before
 
 
+def spare_children() -> None:
+    """For a marked process whose children end by themselves: git, if killed, would leave its index locked."""
+    os.environ.pop(_MARK, None)
+
+
 def _reap(folder: str) -> None:
     sys.stdin.buffer.read()
     while marked := [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(_MARK) == folder]:

@@ -1,5 +1,6 @@
 """A study's MLflow experiment and registered model."""
 
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -23,6 +24,7 @@ MODEL_FOLDER, CARD = "model", "model_card.html"  # among a run's artifacts
 class Registry:
     def __init__(self, study: Study) -> None:
         self.study, self.name, self.uri = study, study.settings.name, mlflow_uri(study)
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would print a password too
         try:
             with FileLock(study.work / "mlflow.lock"):  # processes that create one database at once corrupt it
                 if self.uri.startswith("sqlite:///"):
