@@ -199,7 +199,8 @@ def test_a_member_never_learns_from_its_own_fold(build, context, cases, name):
 
 
 @pytest.mark.parametrize("train", ["last_stage", "all"])
-def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train):
+def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # a GPU would round more coarsely than we compare
     grids = [Footprint.of(slide).grid(112, overlap=0.5) for slide in (slides[-1], slides[1], slides[2])]
     examples, results = [Example(grids[:2], 2, 0), Example(grids[2:], 1, 1)], []
     for chunk in (1, 99):

@@ -1,15 +1,13 @@
 """From decoded bytes to an encoder's input. All of it runs on the encoder's device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ..slides.readers.base import Pixels
 from .weights import Weights
 
 _REFERENCE_COLOUR = np.array([185.0, 135.0, 180.0])  # mean RGB of typical H&E tissue
@@ -24,23 +22,6 @@ class Cells:
         if count >= len(self.pixels):
             return self, None
         return replace(self, pixels=self.pixels[:count]), replace(self, pixels=self.pixels[count:])
-
-
-def cut_block(canvas: Pixels, squares: Mapping[float, NDArray[np.int64]], device: torch.device) -> dict[float, Tensor]:
-    """Copy the cells of each size out of a canvas. On return it is free, and any lane may use the cells."""
-    on_device = torch.from_numpy(canvas).to(device, non_blocking=True)
-    cells = {um: _cut(on_device, places) for um, places in squares.items()}
-    if on_device.is_cuda:
-        torch.cuda.current_stream().synchronize()
-    return cells
-
-
-def _cut(canvas: Tensor, squares: NDArray[np.int64]) -> Tensor:
-    side = int(squares[0, 2])
-    x, y = torch.from_numpy(squares[:, :2]).to(canvas.device).T
-    # Rows of bytes, rather than of pixels, keep the copy's inner loop long.
-    windows = canvas.flatten(1).unfold(0, side, 1).unfold(1, side * 3, 3)
-    return windows[y, x].view(-1, side, side, 3)
 
 
 class Preparation:

@@ -41,3 +41,11 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def finish_work(device: torch.device) -> None:
+    """Wait for what this thread has queued, asleep: the usual wait spins on a core that a reader could use."""
+    if device.type == "cuda":
+        event = torch.cuda.Event(blocking=True)
+        event.record()
+        event.synchronize()

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..errors import SlideopsError
 from ..slides.workers import usable_cores
 from .cells import Cells, Preparation
-from .device import device_for, fastest_float
+from .device import device_for, fastest_float, finish_work
 from .pooling import Pooled
 from .settings import FeatureSettings
 from .weights import QUANTISED, Weights
@@ -73,6 +73,7 @@ class Encoder:
     def _encode(self, groups: Sequence[Cells], batch: int) -> NDArray[np.float32]:
         started = time.perf_counter()
         features = self._network(self._prepare(groups, batch))[: sum(len(cells.pixels) for cells in groups)]
+        finish_work(self.device)
         result = features.cpu().float().numpy()
         if not np.isfinite(result).all():
             raise SlideopsError("The encoder overflowed at this precision. Set the precision to bf16 or fp32.")

@@ -15,21 +15,21 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ..errors import SlideError
-from ..slides.blocks import Block, Canvases, blocks_of, canvas_at, decode_block
+from ..slides.blocks import blocks_of
 from ..slides.grid import widest_block
 from ..slides.slide import Slide
 from ..slides.survey import Survey, identify, survey
-from ..slides.workers import Readers, ahead, usable_cores
-from .cells import Cells, cut_block
-from .device import device_for, one_thread, pinned
+from ..slides.workers import ahead
+from .cells import Cells
+from .device import device_for, one_thread
 from .encoder import Encoder
+from .loader import Loader
 from .meter import Meter
 from .store import Embedded, Store
 from .writer import FeatureWriter
-
-_MOST_READERS = {"cpu": 4, "cuda": 32}  # on a CPU, one decodes for a dozen cores of encoder
 
 
 @dataclass
@@ -51,13 +51,6 @@ class _Job:
 
 
 @dataclass(frozen=True)
-class _Decoding:
-    block: Block
-    offset: int
-    done: Future[SlideError | None]
-
-
-@dataclass(frozen=True)
 class _Piece:
     """Some cells of a slide or, with none, the mark of its end."""
 
@@ -71,15 +64,14 @@ class Pipeline:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._device = device_for(store.settings)
         self._stack = ExitStack()
         self._unfinished: deque[_Job] = deque()
 
     def __enter__(self) -> Self:
-        count = min(usable_cores(), _MOST_READERS[self._device.type])
-        self._canvases = Canvases(2 * count, widest_block(self._store.layout))
-        self._stack.callback(self._canvases.close)
-        self._readers = self._stack.enter_context(Readers(count, self._canvases.file))
+        self._loader = self._stack.enter_context(
+            Loader(device_for(self._store.settings), widest_block(self._store.layout))
+        )
+        self._readers = self._loader.readers
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -90,9 +82,7 @@ class Pipeline:
     @cached_property
     def encoder(self) -> Encoder:
         """Loaded on first need, while the readers survey. A run that finds everything stored never pays for it."""
-        self._readers.start()
-        if self._device.type == "cuda":
-            self._stack.enter_context(pinned(self._canvases.memory))
+        self._loader.start()
         return self._stack.enter_context(Encoder(self._store.weights, self._store.settings))
 
     def run(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
@@ -104,9 +94,9 @@ class Pipeline:
     def _run(self, slides: Sequence[Slide], sizes: Sequence[float]) -> Iterator[Embedded]:
         meter = Meter(slides, self._store)
         jobs = self._surveyed(ahead(self._started(slides, sizes), self._readers.count), meter)
-        blocks = ahead(self._decoding(jobs), self._canvases.count - 1)
+        blocks = ahead(self._loading(jobs), self._loader.lookahead)
         pending: deque[tuple[list[_Piece], Future[NDArray[np.float32]] | None]] = deque()
-        for batch in self._batches(self._cut(blocks)):
+        for batch in self._batches(self._pieces(blocks)):
             cells = [piece.cells for piece in batch if piece.cells]
             pending.append((batch, self.encoder.submit(cells) if cells else None))
             while pending and (not pending[0][1] or len(pending) > self.encoder.backlog):
@@ -144,27 +134,26 @@ class Pipeline:
             meter.expect(sum(len(job.survey.grids[um]) for um in job.keys) if job.survey else 0)
             yield job
 
-    def _decoding(self, jobs: Iterable[_Job]) -> Iterator[tuple[_Job, _Decoding | None]]:
+    def _loading(self, jobs: Iterable[_Job]) -> Iterator[tuple[_Job, Future[dict[float, Tensor] | SlideError] | None]]:
         for job in jobs:
-            for block in blocks_of({um: job.survey.grids[um] for um in job.keys}) if job.survey else ():
+            blocks = blocks_of({um: job.survey.grids[um] for um in job.keys}) if job.survey else ()
+            for block in blocks:
                 if job.result.error:
                     break
-                offset = self._canvases.next_offset()
-                done = self._readers.submit(decode_block, job.result.slide.path, block, self._canvases.file, offset)
-                yield job, _Decoding(block, offset, done)
+                yield job, self._loader.submit(job.result.slide.path, block)
             yield job, None
 
-    def _cut(self, blocks: Iterable[tuple[_Job, _Decoding | None]]) -> Iterator[_Piece]:
-        for job, decoding in blocks:
-            if decoding is None:
+    def _pieces(
+        self, loading: Iterable[tuple[_Job, Future[dict[float, Tensor] | SlideError] | None]]
+    ) -> Iterator[_Piece]:
+        for job, block in loading:
+            if block is None:
                 yield _Piece(job)
-            elif error := decoding.done.result():
-                job.fail(error)
+            elif isinstance(cells := block.result(), SlideError):
+                job.fail(cells)
             elif job.survey:
                 colour = job.survey.facts.colour if self._store.settings.stain_normalisation else None
-                canvas = canvas_at(self._canvases.memory, decoding.offset, decoding.block.box)
-                for um, pixels in cut_block(canvas, decoding.block.squares, self._device).items():
-                    yield _Piece(job, um, Cells(pixels, colour))
+                yield from (_Piece(job, um, Cells(pixels, colour)) for um, pixels in cells.items())
 
     def _batches(self, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
         batch: list[_Piece] = []

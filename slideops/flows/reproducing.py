@@ -7,10 +7,10 @@ from ..cohort.dataset import Dataset
 from ..cohort.ledger import Ledger
 from ..cohort.study import Study
 from ..cohort.versions import export_version
-from ..models.predictions import OUT_OF_FOLD, read_outcomes
+from ..models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes
 from ..services.cluster import Cluster
 from ..services.registry import Registry
-from ..training.plan import PLAN, Plan
+from ..training.plan import Plan
 from .retraining import search_and_register
 from .steps import step, study_flow
 from .versioning import embed

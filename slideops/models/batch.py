@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly disabled)")
 
 
 def neighbours_of(places: NDArray[np.int64], kernel: int) -> NDArray[np.int64]:

@@ -8,13 +8,19 @@ from .calibration import Calibration, balanced_loss
 from .method import Scores
 from .metrics import Integers
 
+_LEAST_GAIN = 0.01  # of the loss, for another seat
+
 
 def choose_committee(candidates: Sequence[Scores], labels: Integers, seats: int) -> dict[int, float]:
     """Candidate → the weight of its scores, best first. Each seat goes to whichever helps most, even again."""
     scales = [1 / Calibration.fit(scores, labels).temperature for scores in candidates]
-    total, weights = np.zeros_like(candidates[0]), dict[int, float]()
-    for _ in range(seats):
-        trials = [total + scale * scores / seats for scale, scores in zip(scales, candidates, strict=True)]
-        best = int(np.argmin([balanced_loss(scores, labels) for scores in trials]))
-        total, weights[best] = trials[best], weights.get(best, 0) + scales[best] / seats
-    return weights
+    seated: list[int] = []
+    total, loss = np.zeros_like(candidates[0]), np.inf
+    while len(seated) < seats:
+        joined = [total + scale * scores for scale, scores in zip(scales, candidates, strict=True)]
+        losses = [balanced_loss(scores / (len(seated) + 1), labels) for scores in joined]
+        if min(losses) > loss * (1 - _LEAST_GAIN):
+            break
+        seated.append(int(np.argmin(losses)))
+        total, loss = joined[seated[-1]], min(losses)
+    return {index: seated.count(index) * scales[index] / len(seated) for index in seated}

@@ -44,7 +44,7 @@ class FrozenAttention(Method[AttentionParams]):
                 rows = data.groups[group]
                 optimiser.zero_grad()
                 logits = self._network(data[group].batch(params, self._whitener)).logits
-                member_loss(logits, targets[rows], weights[rows]).backward()  # type: ignore[no-untyped-call]
+                member_loss(logits, targets[rows], weights[rows]).backward()
                 optimiser.step()
                 schedule.step()
             self._network.eval()

@@ -10,7 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
 from ..models.metrics import Outcomes, bootstrap, interval, summary, why_undefined
-from ..models.predictions import OUT_OF_FOLD, read_outcomes, read_table
+from ..models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes, read_table
 from ..pages.rendering import templates_beside
 from ..services.registry import CARD, Registry
 from .results import figures, in_words
@@ -55,7 +55,7 @@ def write_card(
     sites: NDArray[np.str_],
     uses: int,
 ) -> None:
-    plan = json.loads(registry.artifact(version, "plan.json").read_text(encoding="utf-8"))
+    plan = json.loads(registry.artifact(version, PLAN).read_text(encoding="utf-8"))
     table = registry.artifact(version, OUT_OF_FOLD)
     sets = {
         "Held out": (answers[held_out], sites[held_out]),

@@ -10,7 +10,7 @@ from ..cohort.severity import present_classes
 from ..cohort.splits import EXTERNAL, TEST
 from ..errors import SlideopsError
 from ..models.metrics import Outcomes
-from ..models.predictions import FIXED_OUT_OF_FOLD, read_outcomes
+from ..models.artifacts import FIXED_OUT_OF_FOLD, read_outcomes
 from ..services.registry import Registry
 from .decisions import DECISION, Decision, carry_out, deciding, history, mark
 from .evaluation import evaluate, unseen_cases

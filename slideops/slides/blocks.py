@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +45,7 @@ class Canvases:
 
     def __init__(self, count: int, side: int) -> None:
         self.count, size = count, side * side * 3
-        self._offsets = cycle(range(0, count * size, size))
+        self._offsets = iter(range(0, count * size, size))
         if sys.platform == "linux":
             self.file = os.memfd_create("canvases")
         else:
@@ -55,7 +54,8 @@ class Canvases:
         os.ftruncate(self.file, count * size)
         self.memory = np.frombuffer(mmap.mmap(self.file, 0), np.uint8)
 
-    def next_offset(self) -> int:
+    def take(self) -> int:
+        """The offset of a canvas that nobody has yet."""
         return next(self._offsets)
 
     def close(self) -> None:

@@ -72,7 +72,7 @@ class Readers:
         return self._threads.submit(self._run, (function, args, kwargs))
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        result = self.submit(function, *args, **kwargs).result()
+        result: R | SlideError = self._run((function, args, kwargs))
         if isinstance(result, SlideError):
             raise result
         return result
@@ -122,6 +122,8 @@ class _Worker:
         try:
             process, connection = self.connect()
             connection.send(task)
+            if connection.poll(1):
+                return connection.recv()
             before, now = None, _input_so_far(process)
             while now != before:  # a huge slide may take long, so long as it is being read
                 if connection.poll(patience):
@@ -152,6 +154,7 @@ def _input_so_far(process: psutil.Popen) -> tuple[int, ...]:
 def serve(descriptor: int) -> None:
     from .readers.opening import forget_reader
 
+    os.nice(5)  # readers run ahead, so whoever feeds the encoder should never wait for a core
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     connection = Connection(descriptor)
     while True:

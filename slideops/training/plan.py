@@ -18,7 +18,6 @@ from ..settings import Settings
 from ..slides.facts import PREPROCESSING_VERSION
 from ..version import VERSION
 
-PLAN = "plan.json"  # among a run's artifacts
 
 
 def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:

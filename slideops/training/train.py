@@ -8,11 +8,11 @@ from ..features.weights import Weights
 from ..files import digest_of
 from ..models.folds import patient_folds
 from ..models.method import Case
-from ..models.predictions import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, outcomes_table
+from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, outcomes_table
 from ..services.cluster import Cluster
 from ..version import code_version
 from .fitting import Fitted, outcomes_of
-from .plan import PLAN, Plan
+from .plan import Plan
 from .search import search
 from .tracking import Run
 from .trial import Job, Trial
@@ -58,8 +58,8 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster) -> Fit
     )
     run.log_scores(job, fitted.scores, fitted.outcomes, step=len(trials[best].history))
     run.log_figures(fitted.outcomes)
-    run.log_text(OUT_OF_FOLD, outcomes_table(fitted.outcomes, job.cases, job.folds))
-    run.log_text(FIXED_OUT_OF_FOLD, outcomes_table(outcomes_of(job, trials[0].scores), job.cases, job.folds))
+    run.log_text(OUT_OF_FOLD, PLAN, outcomes_table(fitted.outcomes, job.cases, job.folds))
+    run.log_text(FIXED_OUT_OF_FOLD, PLAN, outcomes_table(outcomes_of(job, trials[0].scores), job.cases, job.folds))
     return fitted
 
 

@@ -1,6 +1,5 @@
 """Which pages of a TIFF are the slide, and what it says of its scale."""
 
-import math
 import re
 
 from defusedxml import ElementTree
@@ -35,7 +34,7 @@ def pyramid_pages(tiff: TiffFile) -> list[TiffPage]:
 
 
 def stated_mpp(tiff: TiffFile, page: TiffPage) -> tuple[float, float] | None:
-    if tiff.is_svs:
+    if page.description.startswith("Aperio"):
         stated = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description)
         return (mpp := float(stated[1].replace(",", ".")), mpp) if stated else None
     if tiff.is_ome:
@@ -55,7 +54,7 @@ def stated_mpp(tiff: TiffFile, page: TiffPage) -> tuple[float, float] | None:
 
 
 def _refuse_stacks(series: TiffPageSeries) -> None:
-    planes = math.prod([size for axis, size in series.sizes.items() if axis not in ("height", "width", "sample")])
+    planes = series.size // series.keyframe.size
     if planes > 1 or series.keyframe.samplesperpixel > 4:
         raise SlideError("it is not a brightfield slide: it holds a stack of channels or focal planes")
 

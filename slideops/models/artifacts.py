@@ -1,5 +1,6 @@
-"""Out-of-fold predictions as a table, which each training run keeps among its artifacts."""
+"""What each training run keeps among its artifacts: its plan, and its out-of-fold predictions as tables."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pandas as pd
 from .method import Case
 from .metrics import Integers, Outcomes
 
+PLAN = "plan.json"
 OUT_OF_FOLD = "out_of_fold.json"  # of the registered model
 FIXED_OUT_OF_FOLD = "out_of_fold_fixed.json"  # of the configuration that was fixed before the search
 
@@ -28,7 +30,7 @@ def outcomes_table(outcomes: Outcomes, cases: Sequence[Case], folds: Integers) -
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    return pd.read_json(path, orient="split", dtype=False, convert_dates=False)
+    return pd.DataFrame(**json.loads(path.read_bytes()))
 
 
 def read_outcomes(path: Path, classes: Sequence[str]) -> Outcomes:

@@ -1,0 +1,73 @@
+"""Blocks of a slide to cells on the encoder's device."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..errors import SlideError
+from ..slides.blocks import Block, Canvases, canvas_at, decode_block
+from ..slides.workers import Readers, usable_cores
+from .device import finish_work, pinned
+
+_MOST_READERS = {"cpu": 4, "cuda": 32}  # on a CPU, one decodes for a dozen cores of encoder
+
+
+class Loader:
+    """Each of its threads owns a canvas, has a reader fill it, and cuts the cells out of it."""
+
+    def __init__(self, device: torch.device, widest_block: int) -> None:
+        self._device, self._stack, self._own = device, ExitStack(), threading.local()
+        count = min(usable_cores(), _MOST_READERS[device.type])
+        # More threads than readers, so that no reader waits while a canvas is being emptied.
+        self._canvases = Canvases(count + count // 2, widest_block)
+        self._stack.callback(self._canvases.close)
+        self._threads = ThreadPoolExecutor(self._canvases.count, initializer=self._take_canvas)
+        self.readers = Readers(count, self._canvases.file)
+        self.lookahead = 2 * self._canvases.count if device.type == "cuda" else self._canvases.count
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._stack:
+            self._threads.shutdown(wait=False, cancel_futures=True)
+            self.readers.__exit__()
+            self._threads.shutdown()
+
+    def start(self) -> None:
+        self.readers.start()
+        if self._device.type == "cuda":
+            self._stack.enter_context(pinned(self._canvases.memory))
+
+    def submit(self, path: Path, block: Block) -> Future[dict[float, Tensor] | SlideError]:
+        """The block's cells, by size."""
+        return self._threads.submit(self._load, path, block)
+
+    def _take_canvas(self) -> None:
+        self._own.offset = self._canvases.take()
+
+    def _load(self, path: Path, block: Block) -> dict[float, Tensor] | SlideError:
+        try:
+            self.readers.call(decode_block, path, block, self._canvases.file, self._own.offset)
+        except SlideError as error:
+            return error
+        canvas = torch.from_numpy(canvas_at(self._canvases.memory, self._own.offset, block.box))
+        on_device = canvas.to(self._device, non_blocking=True)
+        cells = {um: _cut(on_device, squares) for um, squares in block.squares.items()}
+        finish_work(self._device)  # the canvas is now free, and any lane may use the cells
+        return cells
+
+
+def _cut(canvas: Tensor, squares: NDArray[np.int64]) -> Tensor:
+    side = int(squares[0, 2])
+    x, y, _ = torch.from_numpy(squares).to(canvas.device, non_blocking=True).T
+    # Rows of bytes, rather than of pixels, keep the copy's inner loop long.
+    windows = canvas.flatten(1).unfold(0, side, 1).unfold(1, side * 3, 3)
+    return windows[y, x].view(-1, side, side, 3)
