@@ -10,6 +10,7 @@ from labs import add_slides, make_study, run_json
 # Importing slideops turns telemetry off, before any test imports a library.
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
+from slideops.services.cluster import Cluster
 from slideops.services.orchestration import orchestrated
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -57,3 +58,11 @@ def trained(_trained_once, shared_prefect, tmp_path):
     settings = study / "study.yaml"
     settings.write_text(settings.read_text().replace(str(root), str(tmp_path)))
     return SimpleNamespace(lab=lab, study=study, result=result)
+
+
+@pytest.fixture(scope="module")
+def shared_ray(tmp_path_factory):
+    """One local Ray for a module's calls to the API, since each new one takes seconds to start."""
+    home = tmp_path_factory.mktemp("ray")
+    with Cluster(Study(home, StudySettings(name="ray", slides=home, labels={"path": home}))) as cluster:
+        yield cluster.nodes

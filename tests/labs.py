@@ -67,7 +67,7 @@ def write_csv(path, rows):
         writer.writerows(rows)
 
 
-def change_row(table, slide_id, **values):
+def change_row(table, slide_id, /, **values):
     write_csv(table, [row | values if row["slide_id"] == slide_id else row for row in read_csv(table)])
 
 

@@ -27,7 +27,7 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
         dataset, contenders, skipped = current_dataset(study), list[Contender](), {}
         with parent_run(Registry(study), f"compare on {dataset.version[:8]}") as run:
             for name, recipe in chosen.items():
-                log.info(f"Cross-validating {name}")
+                log.info(f"{name}: {recipe.description}")
                 try:
                     plan = Plan.of(study, dataset, name, recipe)
                     prepared = step(embed, study, dataset, plan, cluster)

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -79,10 +79,11 @@ def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool
     base = own.pop("base", name if name in built_in else "default")
     if base not in built_in:
         raise SlideopsError(f"Recipe '{name}' has the base '{base}'. Choose from {', '.join(built_in)}.")
-    settings = _merged(built_in[base], own)
-    shortcuts = settings.pop("quick", {})
+    shortcuts, own_shortcuts = built_in[base].pop("quick", {}), own.pop("quick", {})
+    # What a study has set holds even in a quick run.
+    layers = [shortcuts, own, own_shortcuts] if quick else [own]
     try:
-        return Recipe.model_validate(_merged(settings, shortcuts) if quick else settings)
+        return Recipe.model_validate(reduce(_merged, layers, built_in[base]))
     except ValidationError as error:
         raise SlideopsError(f"In the recipe '{name}' of study.yaml: {explain(error)}.") from None
 

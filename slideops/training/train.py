@@ -58,8 +58,8 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster) -> Fit
     )
     run.log_scores(job, fitted.scores, fitted.outcomes, step=len(trials[best].history))
     run.log_figures(fitted.outcomes)
-    run.log_text(OUT_OF_FOLD, PLAN, outcomes_table(fitted.outcomes, job.cases, job.folds))
-    run.log_text(FIXED_OUT_OF_FOLD, PLAN, outcomes_table(outcomes_of(job, trials[0].scores), job.cases, job.folds))
+    run.log_text(OUT_OF_FOLD, outcomes_table(fitted.outcomes, job.cases, job.folds))
+    run.log_text(FIXED_OUT_OF_FOLD, outcomes_table(outcomes_of(job, trials[0].scores), job.cases, job.folds))
     return fitted
 
 
