@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -13,9 +12,8 @@ from prefect.context import FlowRunContext
 from prefect.flows import Flow
 from prefect.logging.handlers import APILogHandler
 
-from ..errors import SlideopsError
-from ..privacy import redacted
 from ..progress import log
+from ..services.faults import explained
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,7 +26,8 @@ def step(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Run as a Prefect task. The arguments are bound first, or Prefect would walk through every slide in them."""
 
     def bound() -> R:
-        return _discreetly(function, *args, **kwargs)
+        with explained():
+            return function(*args, **kwargs)
 
     result: R = task(name=function.__name__, cache_policy=NO_CACHE, persist_result=False)(bound)()
     return result
@@ -38,7 +37,8 @@ def study_flow(function: Callable[P, R]) -> Flow[P, R]:
     @functools.wraps(function)
     def logged(*args: P.args, **kwargs: P.kwargs) -> R:
         log.addHandler(_TO_PREFECT)
-        return _discreetly(function, *args, **kwargs)
+        with explained():
+            return function(*args, **kwargs)
 
     return flow(persist_result=False)(logged)
 
@@ -47,13 +47,3 @@ def publish(key: str, heading: str, lines: list[str]) -> None:
     """An artifact of the flow run. The lines are indented as code, so that users' text stays text."""
     body = "\n".join(f"    {part}" for line in lines[:500] for part in line.splitlines())
     create_markdown_artifact(f"# {heading}\n\n{body}", key=key)
-
-
-def _discreetly(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-    """Prefect records a failure with all its causes, and libraries quote addresses in theirs, passwords included."""
-    try:
-        return function(*args, **kwargs)
-    except Exception as error:
-        if redacted(told := traceback.format_exc()) != told:
-            raise SlideopsError(redacted(str(error))) from None
-        raise

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
 from collections import Counter
@@ -126,7 +127,7 @@ def _joined(address: str) -> Iterator[None]:
         return
     try:
         probes.ray(address)  # Ray itself would try for many minutes
-        ray.init(address, log_to_driver=False, logging_level=logging.WARNING)
+        _connect(address)
     except Exception as error:
         raise SlideopsError(
             f"Cannot join the Ray cluster at {address}: {error}\nCheck that it is up, and RAY_AUTH_TOKEN."
@@ -154,19 +155,26 @@ def _private_ray() -> Iterator[None]:
             **reaper.environment,
         }
         with _environment(daemons):
-            ray.init(
+            _connect(
                 "local",
                 num_cpus=usable_cores(),
                 object_store_memory=200 * 2**20,  # features are read from their files
                 include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.WARNING,
                 _temp_dir=str(reaper.folder),
             )
         try:
             yield
         finally:
             ray.shutdown()
+
+
+def _connect(address: str, **options: Any) -> None:
+    import ray
+
+    on_termination = signal.getsignal(signal.SIGTERM)
+    ray.init(address, log_to_driver=False, logging_level=logging.WARNING, **options)
+    if signal.getsignal(signal.SIGTERM) != on_termination:  # Ray's own would exit without a word
+        signal.signal(signal.SIGTERM, on_termination)
 
 
 @contextmanager

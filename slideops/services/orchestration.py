@@ -18,6 +18,7 @@ from ..errors import SlideopsError
 from ..files import write_text
 from ..privacy import redacted
 from .addresses import prefect_url
+from .faults import explained
 from .reaper import reaped
 
 _START_SECONDS = 300
@@ -44,7 +45,7 @@ class Server:
 @contextmanager
 def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server]:
     """Flows called in this block report to the study's server. `scheduling` is the port of one that runs schedules."""
-    with ExitStack() as stack:
+    with explained(study.root), ExitStack() as stack:
         named = prefect_url(study)
         if named:
             server = Server(named)

@@ -283,7 +283,17 @@ def test_a_full_disk_fails_plainly_and_the_next_run_goes_on(lab, tmp_path, reque
             pytest.skip("needs the right to make a mount namespace")
         (disk := tmp_path / "disk").mkdir()
         mounted = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=600m none "$SMALL_DISK" && exec "$@"', "-"]
-        this = [sys.executable, "-m", "pytest", "-m", "slow", "--basetemp", tmp_path / "inner", request.node.nodeid]
+        this = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-m",
+            "slow",
+            "--tb=short",
+            "--basetemp",
+            tmp_path / "inner",
+            request.node.nodeid,
+        ]
         subprocess.run(
             mounted + this, env=os.environ | {"SMALL_DISK": str(disk)}, cwd=request.config.rootpath, check=True
         )
@@ -303,7 +313,7 @@ def test_a_full_disk_fails_plainly_and_the_next_run_goes_on(lab, tmp_path, reque
                         os.posix_fallocate(ballast.fileno(), ballast.seek(0, os.SEEK_END), shutil.disk_usage(disk).free)
                     time.sleep(0.02)
                 assert command.finish() == 2, (stage, command.output)
-                assert "space" in command.output or "room" in command.output
+                assert "space" in command.output or "room" in command.output, (stage, command.output)
             (disk / "ballast").unlink()
             witness.check(out)
         run(*arguments)
