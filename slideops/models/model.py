@@ -72,11 +72,14 @@ class Model:
         return sorted({self.manifest.features.cell_um[0], *(um for method in self.methods for um in method.cell_sizes)})
 
     def predict(self, case: Case) -> Prediction:
-        predictions = [method.predict(case) for method in self.methods]
-        weights = [member.weight for member in self.manifest.members]
-        # The best member that has attention draws the map.
-        shown = next((p for p in predictions if p.heats[0].heads is not None), predictions[0])
-        return Prediction(np.dot(weights, [prediction.scores for prediction in predictions]), shown.heats)
+        return joined_prediction(self.methods, [member.weight for member in self.manifest.members], case)
+
+
+def joined_prediction(methods: Sequence[Method[Any]], weights: Sequence[float], case: Case) -> Prediction:
+    predictions = [method.predict(case) for method in methods]
+    # Of the members that have attention, the one with the smallest cells draws the map.
+    shown = min(predictions, key=lambda prediction: (prediction.heats[0].heads is None, prediction.heats[0].side))
+    return Prediction(np.dot(weights, [prediction.scores for prediction in predictions]), shown.heats)
 
 
 def read_manifest(folder: Path) -> Manifest:
