@@ -43,7 +43,7 @@ class Prefect:
         return self.http.post(f"/{kind}/filter", json=filters).raise_for_status().json()
 
     def runs(self, flow, *states):
-        state = {"state": {"type": {"any_": states}}}
+        state = {"state": {"type": {"any_": states}}, "deployment_id": {"is_null_": False}}
         return self.find("flow_runs", flows={"name": {"any_": [flow]}}, flow_runs=state, sort="START_TIME_ASC")
 
     def deployment(self, flow, study="study"):
