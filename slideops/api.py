@@ -182,6 +182,7 @@ def embed(
     from .features.settings import FeatureSettings
     from .features.store import Store
     from .features.weights import fetch_weights
+    from .services.faults import explained
     from .settings import checked
     from .slides.discovery import slides_in
 
@@ -192,7 +193,8 @@ def embed(
     slides = slides_in([Path(source) for source in _listed(sources)], _scale(mpp))
     _absolute(out).mkdir(parents=True, exist_ok=True)
     store = Store(_absolute(out), settings, fetch_weights(settings), by_slide_id=True)
-    return list(embedding.embed(slides, store, settings.cell_um))
+    with explained():
+        return list(embedding.embed(slides, store, settings.cell_um))
 
 
 def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:

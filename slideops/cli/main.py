@@ -1,4 +1,6 @@
+import os
 import signal
+import sys
 from collections.abc import Callable
 from typing import Annotated
 
@@ -6,6 +8,7 @@ import typer
 
 from ..version import VERSION
 from . import operations, serving, slides, training
+from .terminal import WRONG_REQUEST
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -41,4 +44,10 @@ def _about(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service manager's stop is a Ctrl-C
-    app(prog_name="slideops")
+    try:
+        app(prog_name="slideops")
+    except SystemExit as leaving:
+        # After a write to a full disk HDF5 crashes as it shuts down, which would replace the exit status.
+        if leaving.code == WRONG_REQUEST and "h5py" in sys.modules:
+            os._exit(WRONG_REQUEST)
+        raise
