@@ -66,7 +66,7 @@ def write_slide(path: Path, form: Form, cells: int, seed: int = 0, side: int | N
                 shape=(size, size, 3),
                 dtype=np.uint8,
                 tile=(form.tile, form.tile),
-                description=f"Aperio format, synthetic slide\n{size}x{size}|AppMag = {round(10 / form.mpp)}|MPP = {form.mpp}",
+                description=f"Aperio format, synthetic slide\n|AppMag = {round(10 / form.mpp)}|MPP = {form.mpp}",
                 metadata=None,
                 **_TAGS[form.codec],
             )

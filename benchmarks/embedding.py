@@ -4,7 +4,6 @@ A rate is a cohort's cells over its command's time less the start-up, which is t
 """
 
 import argparse
-import json
 import os
 import re
 import shutil
@@ -13,8 +12,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import h5py
-import numpy as np
 from cohorts import FORMS, Form, write_photos, write_slide
 from timing import PEERS, SLIDEOPS, cells_in, timed
 
@@ -55,18 +52,6 @@ def make_cohort(folder: Path, name: str, options: argparse.Namespace) -> None:
             write_slide(folder / f"{index:03}.svs", form, int(cells / (4 if form.tissue < 0.1 else 1)), index)
         else:
             os.link(folder / f"{index % 2:03}.svs", folder / f"{index:03}.svs")
-
-
-def lowest_cosine(ours: Path, theirs: Path) -> float:
-    lowest = 1.0
-    for path in theirs.glob("*.h5"):
-        with h5py.File(path) as one, h5py.File(ours / path.name) as other:
-            # The peer pads a slide's edge with black, and slideops with white.
-            edge = json.loads(other.attrs["facts"])["width"] - other["coords"].attrs["patch_size_level0"]
-            inside = other["coords"][:].max(axis=1) <= edge
-            a, b = one["features"][:][inside], other["features"][:][inside]
-        lowest = min(lowest, ((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).min())
-    return lowest
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
@@ -112,19 +97,16 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
         (part := scratch / "part").mkdir()
         for slide in sorted(cohort.iterdir())[: options.photos // 4 if name == "photos" else options.peer_slides]:
             os.link(slide, part / slide.name)
-        for peer in options.peer if name != "photos" else ["per_cell"][: "per_cell" in options.peer]:
+        for peer in options.peer:
+            if name == "photos" and peer != "per_cell":
+                continue  # the others read no photos
             seconds, peer_cells = theirs(peer, part, name)
             rate, label = peer_cells / (seconds - start[peer]), peer.partition("=")[0]
-            ratios = [
-                f"{p} {rates[p] / rate:.1f}× ({(start[peer] + cells / rate) / whole[p]:.1f}× with start-up)"
-                for p in rates
-            ]
-            same = (
-                f"; lowest cosine {lowest_cosine(scratch / f'{name}-auto', scratch / label):.4f}"
-                if label == "per_cell" and name != "photos"
-                else ""
-            )
-            print(f"{name}: {label} {rate:,.0f} cells/s; slideops {', '.join(ratios)}{same}", flush=True)
+            print(f"{name}: {label} {rate:,.0f} cells/s", end="")
+            for precision, own in rates.items():
+                overall = (start[peer] + cells / rate) / whole[precision]
+                print(f"; {precision} is {own / rate:.1f}× ({overall:.1f}× with start-up)", end="")
+            print(flush=True)
         for folder in (cohort, part, *scratch.glob(f"{name}-*")):
             shutil.rmtree(folder)
 

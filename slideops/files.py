@@ -19,7 +19,7 @@ _LONGEST_NAME = 200  # bytes; file systems allow 255, and a suffix follows
 def written(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex}{path.suffix}")
+    partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex}")  # with no suffix, for no pattern to match
     try:
         yield partial
         partial.replace(path)

@@ -16,9 +16,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
+from slideops.models.artifacts import OUT_OF_FOLD, outcomes_table
 from slideops.models.method import Case
 from slideops.models.metrics import Outcomes, summary
-from slideops.models.artifacts import OUT_OF_FOLD, outcomes_table
 from slideops.models.recipes import load_recipe
 from slideops.services.registry import CARD, Registry
 from slideops.serving.card import write_card

@@ -101,9 +101,7 @@ def test_slides_hold_separate_pieces_and_few_enough_cells_for_a_quick_demo(overv
         mask = tissue(pixels)
         assert (np.bincount(ndimage.label(mask)[0][mask]) > 56**2).sum() == 4
         for y in range(0, mask.shape[0], 56):
-            cells += sum(
-                mask[y : y + 56, x : x + 56].sum() >= 56**2 / 10 for x in range(0, mask.shape[1], 56)
-            )
+            cells += sum(mask[y : y + 56, x : x + 56].sum() >= 56**2 / 10 for x in range(0, mask.shape[1], 56))
     assert 2500 < cells <= 3600
 
 
@@ -111,9 +109,7 @@ def test_slides_hold_separate_pieces_and_few_enough_cells_for_a_quick_demo(overv
 def test_mean_colour_does_not_tell_the_class(cohort, overviews, part):
     rows = table(cohort / "labels.csv")
     images = [overviews[row["slide_id"]] for row in rows]
-    colours = [
-        (image[tissue(image)] if part == "tissue" else image.reshape(-1, 3)).mean(0) for image in images
-    ]
+    colours = [(image[tissue(image)] if part == "tissue" else image.reshape(-1, 3)).mean(0) for image in images]
     scores = cross_val_score(
         make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced")),
         colours,

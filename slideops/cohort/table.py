@@ -86,7 +86,7 @@ def read_labels(source: TableSource) -> pd.DataFrame:
 
 
 def read_batch_table(path: Path, label_column: str | None = None) -> pd.DataFrame:
-    """What a table says of slides to be scored: slide_id, patient_id, label and mpp. Only the first is needed."""
+    """What a table says of slides to be scored: slide_id, patient_id, label, site and mpp. Only the first is needed."""
     sheet = read_sheet(path, [label_column])
     label_column = LABEL.find(sheet.columns, sheet.name, label_column) or LABEL.find(sheet.columns, sheet.name)
     slide_column = SLIDE.require([name for name in sheet.columns if name != label_column], sheet.name)
@@ -98,6 +98,7 @@ def read_batch_table(path: Path, label_column: str | None = None) -> pd.DataFram
             "slide_id": sheet.column(slide_column),
             "patient_id": [spelling[entry.patient] for entry in entries],
             "label": [classes[entry.label_cell] for entry in entries],
+            "site": [entry.site for entry in entries],
             "mpp": _parsed(sheet, MPP.find(sheet.columns, sheet.name), parse_mpp),
         },
         index=sheet.numbers,

@@ -29,6 +29,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LARGEST_CHUNK = 32
+_TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
 
 
 class Cluster:
@@ -141,7 +142,7 @@ def _joined(address: str) -> Iterator[None]:
 @contextmanager
 def _private_ray() -> Iterator[None]:
     # This keeps Ray's listeners on loopback, and stops its look-up of a public address.
-    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}
     with reaped() as reaper, _environment(private):
         import ray
 
@@ -152,6 +153,7 @@ def _private_ray() -> Iterator[None]:
         (reaper.folder / "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
         daemons = dict.fromkeys(("HOME", "TMPDIR"), str(reaper.folder)) | {
             "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_worker_niceness": "0",  # or trials would all but stop whenever the machine has other work
             **reaper.environment,
         }
         with _environment(daemons):

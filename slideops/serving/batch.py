@@ -28,7 +28,7 @@ _MOST_ILLUSTRATORS = 8
 
 
 def score_batch(model: StoredModel, items: Sequence[Item], output: Output, cluster: Cluster) -> Summary:
-    waiting = [item.slide for item in items if not output.finished(item.slide)]
+    waiting = [item for item in items if not output.finished(item.slide)]
     if 0 < len(waiting) < len(items):
         log.info(f"{len(items) - len(waiting)} of {len(items)} slides are already scored.")
     done = _score_slides(model, waiting, output, cluster) if waiting else {}
@@ -44,13 +44,13 @@ def score_batch(model: StoredModel, items: Sequence[Item], output: Output, clust
     return summary
 
 
-def _score_slides(model: StoredModel, slides: Sequence[Slide], output: Output, cluster: Cluster) -> dict[str, Row]:
+def _score_slides(model: StoredModel, items: Sequence[Item], output: Output, cluster: Cluster) -> dict[str, Row]:
     rows = {}
     with Readers(min(usable_cores(), _MOST_ILLUSTRATORS)) as readers:
 
         def drawing() -> Iterator[tuple[Slide, Row, Future[SlideError | None] | None]]:
-            answers = _answers(model, [[slide] for slide in slides], output, cluster)
-            for answer, slide in zip(answers, slides, strict=True):
+            answers = _answers(model, [[item] for item in items], output, cluster)
+            for answer, slide in zip(answers, (item.slide for item in items), strict=True):
                 row, name = _row(slide.slide_id, answer), slide.slide_id
                 output.begin(slide)
                 files = (output.heatmap(name), output.geojson(name), output.pictures(name))
@@ -67,9 +67,9 @@ def _score_slides(model: StoredModel, slides: Sequence[Slide], output: Output, c
 
 
 def _answers(
-    model: StoredModel, cases: Sequence[Sequence[Slide]], output: Output, cluster: Cluster
+    model: StoredModel, cases: Sequence[Sequence[Item]], output: Output, cluster: Cluster
 ) -> Iterator[dict[str, Any]]:
-    plain = [plain_case(slides) for slides in cases]
+    plain = [plain_case([item.slide for item in case], case[0].site) for case in cases]
     if cluster.address:
         yield from tracked("Scoring", cluster.spread(_score_chunk, model.folder, plain), plain)
     else:
@@ -101,11 +101,11 @@ def _patient_rows(
     """A slide whose patient is not known stands for a patient of its own."""
     groups = defaultdict(list)
     for item, row in zip(items, rows, strict=True):
-        groups[item.patient, "" if item.patient else row.slide_id].append((item.slide, row))
+        groups[item.patient, "" if item.patient else row.slide_id].append((item, row))
     patients = {key: _most_severe([row for _, row in group], model.classes) for key, group in groups.items()}
     bags = [key for key, group in groups.items() if len(group) > 1] if model.manifest["by_patient"] else []
     if bags:
-        answers = _answers(model, [[slide for slide, _ in groups[key]] for key in bags], output, cluster)
+        answers = _answers(model, [[item for item, _ in groups[key]] for key in bags], output, cluster)
         for answer, key in zip(answers, bags, strict=True):
             known = {name: getattr(patients[key], name) for name in ("patient_id", "label", "in_training")}
             patients[key] = replace(_row("", answer), **known)
@@ -117,12 +117,9 @@ def _most_severe(rows: Sequence[Row], classes: Sequence[str]) -> Row:
         return classes.index(name) if name in classes else -1
 
     worst = max(rows, key=lambda row: (severity(row.prediction), row.probabilities.get(row.prediction, 0)))
-    label, seen = (
-        max((row.label for row in rows), key=lambda name: (severity(name), name)),
-        any(r.in_training for r in rows),
-    )
+    label = max((row.label for row in rows), key=lambda name: (severity(name), name))
     # A slide that failed or is in doubt could hide something worse.
     open_questions = sum(row.status in ("error", "review") for row in rows if row is not worst)
     if worst.status == "ok" and open_questions and worst.prediction != classes[-1]:
         worst = replace(worst, status="review", message=f"{open_questions} other slide(s) failed or need review")
-    return replace(worst, label=label, in_training=seen)
+    return replace(worst, label=label, in_training=any(row.in_training for row in rows))

@@ -9,8 +9,8 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
-from ..models.metrics import Outcomes, bootstrap, interval, summary, why_undefined
 from ..models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes, read_table
+from ..models.metrics import Outcomes, bootstrap, interval, summary, why_undefined
 from ..pages.rendering import templates_beside
 from ..services.registry import CARD, Registry
 from .results import figures, in_words

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from ..models.metrics import Floats, Outcomes
 
-BETTER_P = 0.10  # one-sided: an equal challenger is promoted at most this often
+BETTER_P = 0.12  # one-sided: an equal challenger is promoted at most this often
 WORSE_P = 0.05  # for a class's loss of sensitivity
 CHANCE_P = 0.01
 FEW_PATIENTS = 30  # below this, out-of-fold predictions join the held-out ones against chance

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -31,6 +32,7 @@ def package(model: Path, target: Path) -> None:
             if file.parts[0] in _CARRIED or (len(file.parts) == 1 and file.stem not in ("api", "__main__")):
                 Path(folder, name, file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(PACKAGE / file, Path(folder, name, file))
+        warnings.filterwarnings("ignore", ".*An input example was not provided")  # the reference slide is one
         mlflow.pyfunc.save_model(
             str(target),
             loader_module=f"{name}.serving.pyfunc",

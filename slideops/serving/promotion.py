@@ -9,8 +9,8 @@ from ..cohort.dataset import Dataset
 from ..cohort.severity import present_classes
 from ..cohort.splits import EXTERNAL, TEST
 from ..errors import SlideopsError
-from ..models.metrics import Outcomes
 from ..models.artifacts import FIXED_OUT_OF_FOLD, read_outcomes
+from ..models.metrics import Outcomes
 from ..services.registry import Registry
 from .decisions import DECISION, Decision, carry_out, deciding, history, mark
 from .evaluation import evaluate, unseen_cases

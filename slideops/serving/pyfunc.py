@@ -22,6 +22,7 @@ _SERVERS = ("mlflow.pyfunc.scoring_server.app", "mlserver")
 
 class SlideModel:
     def __init__(self, folder: Path) -> None:
+        _slide_root()  # so that a server without one stops now, where its operator sees why
         self._scorer = Scorer(folder)
         check_reference(self._scorer, folder)
 

@@ -23,6 +23,7 @@ class Item:
     slide: Slide
     patient: str = ""
     label: str = ""
+    site: str = ""
 
 
 def local_sources(sources: Sequence[str], downloads: Path) -> list[Path]:
@@ -39,7 +40,7 @@ def described(slides: Sequence[Slide], table: pd.DataFrame | None, classes: Sequ
         for slide, label, row in zip(matched, respelled(table.label, classes), table.itertuples(), strict=True):
             if slide:
                 scaled = replace(slide, mpp=None if pd.isna(row.mpp) else row.mpp)
-                items[slide.slide_id] = Item(scaled, row.patient_id, label)
+                items[slide.slide_id] = Item(scaled, row.patient_id, label, row.site)
     return list(items.values())
 
 

@@ -19,7 +19,6 @@ from ..slides.facts import PREPROCESSING_VERSION
 from ..version import VERSION
 
 
-
 def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:
     """With the study's own changes, its region, and its paths made absolute."""
     settings: dict[str, Any] = load_recipe(name, study.settings.recipes, quick).model_dump()

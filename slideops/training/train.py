@@ -6,9 +6,9 @@ from pathlib import Path
 from ..errors import SlideopsError
 from ..features.weights import Weights
 from ..files import digest_of
+from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, outcomes_table
 from ..models.folds import patient_folds
 from ..models.method import Case
-from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, outcomes_table
 from ..services.cluster import Cluster
 from ..version import code_version
 from .fitting import Fitted, outcomes_of

@@ -1,0 +1,29 @@
+"""LazySlide: its own tissue detection, tiling and extraction. Takes the arguments of per_cell.py.
+
+PEER_PRECISION=bf16 turns on its autocast, which is not its default.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import h5py
+import lazyslide
+import timm
+import torch
+from torchvision.transforms import v2
+from wsidata import open_wsi
+
+slides, _, out, encoder = sys.argv[1:5]
+network = timm.create_model(encoder, pretrained=True, num_classes=0).eval()
+normalise = v2.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+transform = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalise])
+autocast = {"amp": True, "autocast_dtype": torch.bfloat16} if os.environ.get("PEER_PRECISION") == "bf16" else {}
+Path(out).mkdir(exist_ok=True)
+for path in sorted(Path(slides).iterdir()):
+    slide = open_wsi(path, reader="openslide", attach_thumbnail=False)
+    lazyslide.pp.find_tissues(slide)
+    lazyslide.pp.tile_tissues(slide, 224, mpp=0.5)
+    options = {"transform": transform, "batch_size": 8, "pbar": False, "return_features": True}
+    with h5py.File(Path(out, f"{path.stem}.h5"), "w") as file:
+        file["features"] = lazyslide.tl.feature_extraction(slide, network, **options, **autocast)

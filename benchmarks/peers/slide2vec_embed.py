@@ -1,0 +1,39 @@
+"""slide2vec: its own tissue detection, tiling and extraction. Takes the arguments of per_cell.py.
+
+PEER_PRECISION=bf16 asks it for that precision.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import h5py
+from hs2p import TilingConfig
+from slide2vec import ExecutionOptions, Model, PreprocessingConfig, TimmTileEncoder, register_encoder
+
+slides, _, out, encoder = sys.argv[1:5]
+precision = os.environ.get("PEER_PRECISION", "fp32")
+
+
+@register_encoder(
+    "ours",
+    encode_dim=512,
+    input_size=224,
+    supports_variable_input_size=False,
+    supported_spacing_um=0.5,
+    precision=precision,
+)
+class Encoder(TimmTileEncoder):
+    def __init__(self, *, output_variant=None):
+        super().__init__(encoder, output_variant=output_variant)
+
+
+if __name__ == "__main__":
+    tiling = TilingConfig(requested_spacing_um=0.5, requested_tile_size_px=224, tolerance=0.05, overlap=0.0)
+    execution = ExecutionOptions(batch_size=8, num_workers_per_gpu=0, precision=precision)
+    model = Model.from_preset("ours", device="cpu")
+    Path(out).mkdir(exist_ok=True)
+    for path in sorted(Path(slides).iterdir()):
+        embedded = model.embed_slide(path, preprocessing=PreprocessingConfig(tiling=tiling), execution=execution)
+        with h5py.File(Path(out, f"{path.stem}.h5"), "w") as file:
+            file["features"] = embedded.tile_embeddings.float().numpy()
