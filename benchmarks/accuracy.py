@@ -74,12 +74,8 @@ def measure(name: str, cohort: Path, options: argparse.Namespace, abmil: Abmil, 
         for peer in ("ABMIL, usual", "ABMIL, searched"):
             low, high = interval(draws["slideops"] - draws[peer])
             ratio = (1 - means["slideops"]) / (1 - means[peer])
-            print(
-                f"  {peer} {means[peer]:.3f}; ours less theirs {low:+.3f} to {high:+.3f}; our error is {ratio:.2f} of theirs"
-            )
-    print(
-        f"{name}: searches took {seconds['slideops']:.0f} s for slideops and {seconds['ABMIL, searched']:.0f} s for ABMIL"
-    )
+            print(f"  {peer} {means[peer]:.3f}; our lead {low:+.3f} to {high:+.3f}; our error {ratio:.2f} of theirs")
+    print(f"{name}: searches took {seconds['slideops']:.0f} s, and ABMIL's {seconds['ABMIL, searched']:.0f} s")
     if found:
         print(f"{name}: the most attended cell is in the lesion in {np.mean(found):.0%} of {len(found)} true positives")
 

@@ -1,4 +1,4 @@
-"""Peak memory of `slideops embed`, over all its processes, on a huge slide and on a long batch; and time against tissue."""
+"""Peak memory of `slideops embed`, over all its processes, on huge slides and a long batch."""
 
 import subprocess
 import tempfile

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Sources = PathLike | Sequence[PathLike]
 
+# The slowest imports of each kind of flow, for which there is time while Prefect's server starts.
+_TO_VALIDATE = ("great_expectations", "mlflow")
+_TO_SCORE = ("mlflow.pyfunc", "timm")
+
 
 def init(
     study: PathLike,
@@ -57,7 +61,7 @@ def init(
 
 def validate(study: PathLike = ".") -> Validation:
     """Check the lab's table and slides, changing nothing."""
-    with _flows_of(study) as root:
+    with _flows_of(study, _TO_VALIDATE) as root:
         from .cohort.validation import InvalidCohortError
         from .flows import validating
 
@@ -69,7 +73,7 @@ def validate(study: PathLike = ".") -> Validation:
 
 def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
     """Validate, version, embed, search, register and promote. Raises InvalidCohortError if validation fails."""
-    with _flows_of(study) as root:
+    with _flows_of(study, _TO_VALIDATE) as root:
         from .flows import retraining
 
         return retraining.retrain(root, recipe)
@@ -86,7 +90,7 @@ def models(study: PathLike = ".") -> list[VersionInfo]:
 
 def promote(study: PathLike = ".", version: int | str | None = None, *, force: bool = False) -> Decision:
     """Put a version, by default the newest, before the promotion gate."""
-    with _flows_of(study) as root:
+    with _flows_of(study, _TO_SCORE) as root:
         from .flows import promoting
 
         return promoting.promote(root, None if version is None else str(version), force)
@@ -103,7 +107,7 @@ def rollback(study: PathLike = ".") -> Decision:
 
 def reproduce(study: PathLike, version: int | str) -> Reproduced:
     """Bring back a version's exact data and train it again."""
-    with _flows_of(study) as root:
+    with _flows_of(study, ()) as root:
         from .flows import reproducing
 
         return reproducing.reproduce(root, str(version))
@@ -122,7 +126,7 @@ def score(
     """Score slides, folders of them or s3:// prefixes, writing predictions.csv, heat maps and report.html to `out`."""
     named = [source if source.startswith("s3://") else str(_existing(source)) for source in _listed(sources)]
     request = (named, _absolute(out), str(model), _scale(mpp), _optional(labels), _optional(annotations))
-    with _flows_of(study) as root:
+    with _flows_of(study, _TO_SCORE) as root:
         from .flows import scoring
 
         return scoring.score(root, *request)
@@ -132,7 +136,7 @@ def compare(
     study: PathLike = ".", *, recipes: Sequence[str] = (), quick: bool = False, out: PathLike | None = None
 ) -> Comparison:
     """Cross-validate recipes, by default all, on the same patient folds, and write one page on them."""
-    with _flows_of(study) as root:
+    with _flows_of(study, _TO_VALIDATE) as root:
         from .flows import comparing
 
         return comparing.compare(root, list(recipes), quick, _optional(out))
@@ -202,7 +206,7 @@ def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
     from .demo.study import demo_study
 
     root = demo_study(Path(folder)).root
-    with _flows_of(root):
+    with _flows_of(root, _TO_VALIDATE):
         from .flows import retraining, scoring
 
         retrained, lab = retraining.retrain(root), root / "lab"
@@ -234,11 +238,11 @@ def doctor(study: PathLike = ".") -> list[Check]:
 
 
 @contextmanager
-def _flows_of(study: PathLike) -> Iterator[Path]:
+def _flows_of(study: PathLike, needed: Sequence[str]) -> Iterator[Path]:
     from .services.orchestration import orchestrated
 
     opened = _open(study)
-    with orchestrated(opened):
+    with orchestrated(opened, modules=needed):
         yield opened.root
 
 

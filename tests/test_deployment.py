@@ -173,6 +173,15 @@ def test_mlflow_run_retrains_on_the_checkouts_data_and_leaves_git_clean(tmp_path
     assert version.dataset_version in (CHECKOUT / "data.dvc").read_text()
 
 
+def test_mlflow_run_on_another_study_uses_that_studys_registry(deployed, tmp_path):
+    shutil.copy(CHECKOUT / "MLproject", tmp_path)
+    del deployed.environment["MLFLOW_TRACKING_URI"]
+    parameters = ["-P", "study=study", "-P", f"source={deployed.slides[0]}", "-P", "out=out"]
+    command = [BIN / "mlflow", "run", ".", "-e", "score", "--env-manager", "local", *parameters]
+    output_of(*command, env=deployed.environment, cwd=tmp_path)
+    assert float(read_csv(tmp_path / "out/predictions.csv")[0]["p_tumor"]) == deployed.expected[0]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_when_installed_outside_the_checkout(source, tmp_path):

@@ -47,8 +47,8 @@ def log_softmax(scores: Scores) -> Floats:
 
 
 def _losses(scores: Scores, labels: Integers) -> Floats:
-    """temperature, case. Targets softened by the rule of succession keep a small cohort with no error from claiming certainty."""
+    """temperature, case."""
     classes = scores.shape[1]
-    doubt = 1 / (len(labels) + 2)
+    doubt = 1 / (len(labels) + 2)  # the rule of succession: a small cohort with no error must not claim certainty
     targets = np.where(np.eye(classes, dtype=bool)[labels], 1 - doubt, doubt / (classes - 1))
     return np.stack([-(targets * log_softmax(scores / temperature)).sum(axis=1) for temperature in _TEMPERATURES])

@@ -6,9 +6,10 @@ import socket
 import subprocess
 import sys
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from filelock import FileLock
@@ -43,8 +44,11 @@ class Server:
 
 
 @contextmanager
-def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server]:
-    """Flows called in this block report to the study's server. `scheduling` is the port of one that runs schedules."""
+def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[str] = ()) -> Iterator[Server]:
+    """Flows called in this block report to the study's server.
+
+    `scheduling` is the port of one that runs schedules. `modules` are imported while it starts.
+    """
     with explained(study.root), ExitStack() as stack:
         named = prefect_url(study)
         if named:
@@ -63,6 +67,8 @@ def orchestrated(study: Study, scheduling: int | None = None) -> Iterator[Server
         if redacted(server.url) != server.url:  # Prefect logs a link to each run
             changes[settings.PREFECT_UI_URL] = redacted(server.url).removesuffix("/api")
         if server.process:
+            for module in modules:
+                import_module(module)
             _wait_for(server)
             (study.work / "prefect" / _UNFINISHED).unlink(missing_ok=True)
             starting.close()

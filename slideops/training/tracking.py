@@ -3,10 +3,12 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
+from mlflow.exceptions import MlflowException
 
 from ..files import digest_of
 from ..models.calibration import balanced_loss
@@ -78,13 +80,20 @@ def parent_run(registry: Registry, name: str) -> Iterator[Run]:
     unfinished = f"attributes.status = 'RUNNING' and tags.origin = '{origin['origin']}'"
     for killed in client.search_runs([registry.experiment], unfinished):
         client.set_terminated(killed.info.run_id, "KILLED")
-    # Under `mlflow run`, the run that it started is the parent.
-    if run_id := os.environ.pop("MLFLOW_RUN_ID", None):
+    # Under `mlflow run`, the run that it started is the parent, if this registry holds it.
+    run_id = os.environ.pop("MLFLOW_RUN_ID", "")
+    if run_id and _holds(client, run_id):
         client.update_run(run_id, name=name)
     else:
         run_id = client.create_run(registry.experiment, tags=origin, run_name=name).info.run_id
     with _ending(Run(registry, run_id)) as run:
         yield run
+
+
+def _holds(client: MlflowClient, run_id: str) -> bool:
+    with suppress(MlflowException):
+        return bool(client.get_run(run_id))
+    return False
 
 
 @contextmanager

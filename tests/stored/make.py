@@ -23,6 +23,7 @@ OPTIONS = {"layers": [1, 1, 1, 1], "channels": [4, 4, 8, 8]}  # a tiny encoder, 
 target, lab, study = Path(sys.argv[1]).resolve(), ROOT / "lab", ROOT / "study"
 os.environ["USER"] = os.environ["LOGNAME"] = "example"
 (lab / "slides").mkdir(parents=True)
+os.chdir(ROOT)
 for n in range(20):
     Image.fromarray(tissue(n, 224, 224, (0, 0) if n % 2 else None)).reduce(2).save(lab / f"slides/s{n}.jpg")
 write_csv(lab / "labels.csv", [{"slide_id": f"s{n}", "patient_id": f"p{n}", "label": "ab"[n % 2]} for n in range(20)])
