@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/slideops demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow

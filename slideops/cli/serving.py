@@ -8,7 +8,6 @@ from typer import Argument, Exit, Option
 from .. import api
 from .options import HERE, Annotations, Json, Mpp, Out, StudyOption
 from .terminal import SOME_FAILED, terminal
-from .words import verdict
 
 if TYPE_CHECKING:
     from ..serving.decisions import Decision
@@ -63,6 +62,10 @@ def score(
             *batch.lines(), f"See {out / 'report.html'} and {out / 'predictions.csv'}."
         )
         raise Exit(SOME_FAILED if "error" in batch.statuses else 0)
+
+
+def verdict(version: int, promoted: bool, reason: str) -> str:
+    return f"Version {version} {'is the champion' if promoted else 'is not promoted'}: {reason}."
 
 
 def _verdict(decision: "Decision") -> str:

@@ -8,8 +8,8 @@ from typer import Argument, Exit, Option
 
 from .. import api
 from .options import HERE, Annotations, Json, Mpp, StudyOption
+from .serving import verdict
 from .terminal import SOME_FAILED, terminal
-from .words import verdict
 
 if TYPE_CHECKING:
     from ..flows.retraining import Retrained

@@ -54,7 +54,6 @@ class Meter:
             log.info(
                 f"Embedded {self._cells:,} cells in {seconds:.1f} s, {self._cells / seconds:,.0f} cells a second, on "
                 f"the {'GPU' if self._encoder.on_gpu else 'CPU'}. The limit was {limit} (encoder busy {busy:.0%}).",
-                extra={"cells": self._cells, "seconds": seconds},
             )
 
     def _estimate(self, rate: float, width: int) -> None:

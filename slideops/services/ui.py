@@ -15,7 +15,7 @@ from .registry import Registry
 
 
 def serve_ui(registry: Registry, port: int) -> None:
-    runs = f"#/experiments/{registry.experiment}/runs"
+    runs = f"#/experiments/{registry.experiment}/runs?workflowType=machine_learning"
     if registry.uri.startswith(("http:", "https:")):
         _show(f"{redacted(registry.uri).rstrip('/')}/{runs}")
         return

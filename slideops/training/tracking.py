@@ -52,11 +52,11 @@ class Run:
     def log_trial(self, name: str, job: Job, trial: Trial, shared: Mapping[str, object]) -> None:
         tags = {
             "stopped_early": str(not trial.finished).lower(),
-            **{k: str(trial.results[k]) for k in ("node", "gpus")},
+            # Tags, since MLflow's comparison opens on a run's first metric, which should be a score.
+            **{name: str(trial.results[name]) for name in ("node", "gpus", "seconds")},
         }
         with self.child(name, tags) as child:
-            cost = {"seconds": float(trial.results["seconds"])}
-            child.log({**shared, **trial.params}, cost)
+            child.log({**shared, **trial.params})
             for step, scores in enumerate(trial.history, 1):
                 child.log_scores(job, scores, step=step)
             if trial.finished:

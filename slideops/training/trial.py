@@ -84,7 +84,7 @@ def run_trial(config: dict[str, Any], parcel: Parcel[Job]) -> None:
     results: dict[str, Any] = {
         "history": history,
         "downscaling": [method.downscaling(case) for case in job.cases],
-        "seconds": time.perf_counter() - started,
+        "seconds": round(time.perf_counter() - started, 2),
         "node": ray.get_runtime_context().get_node_id(),
         "gpus": held.get("GPU", 0),
     }

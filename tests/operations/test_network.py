@@ -11,6 +11,7 @@ from running import background, can_unshare
 
 from slideops.features.settings import FeatureSettings
 from slideops.features.weights import fetch_weights
+from slideops.slides.annotations.reading import read_regions
 
 CHECKOUT = Path(__file__).parents[2]
 _ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
@@ -46,6 +47,17 @@ def test_the_demo_promotes_a_model_and_scores_unseen_slides(demo):
     assert {row["status"] for row in rows} <= {"ok", "review"}
     assert {file.stem for file in (folder / "results/heatmaps").iterdir()} == {row["slide_id"] for row in rows}
     assert (folder / "data.dvc").read_text() == (CHECKOUT / "data.dvc").read_text()
+
+
+def test_the_most_attended_cell_lies_in_a_lesion(demo):
+    folder, found = demo[0], []
+    for row in read_csv(folder / "results/predictions.csv"):
+        if row["prediction"] == row["label"] != "normal":
+            marked = read_regions(folder / f"results/qupath/{row['slide_id']}.geojson")[0].shape
+            lesions = read_regions(folder / f"lab/annotations/{row['slide_id']}.xml")
+            found.append(any(lesion.shape.contains(marked.centroid) for lesion in lesions))
+    assert len(found) >= 5
+    assert sum(found) >= 0.7 * len(found)
 
 
 def test_the_demo_aims_nothing_beyond_loopback(calls):
