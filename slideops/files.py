@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import xxhash
 
+WORK_FOLDER = ".slideops"  # in a study or a batch's results, for all that is slideops's own business
 _PARTIAL = ".partial-"
 _LONGEST_NAME = 200  # bytes; file systems allow 255, and a suffix follows
 

@@ -296,6 +296,13 @@ def test_ids_are_kept_as_typed_and_clutter_is_ignored(tmp_path):
     assert [file.name for file in found.others] == ["notes.txt"]
 
 
+def test_results_under_a_folder_of_slides_are_not_slides(tmp_path):
+    for name in ("s.svs", "results/heatmaps/s.png", "results/.slideops/lock"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert [slide.path.name for slide in find_slides([tmp_path]).slides] == ["s.svs"]
+
+
 def test_two_files_of_one_id_are_an_error_that_names_both(tmp_path):
     for folder in "xy":
         (tmp_path / folder).mkdir()

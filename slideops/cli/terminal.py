@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TimeRemainingColumn
 
 from ..errors import SlideopsError
+from ..files import WORK_FOLDER
 from ..privacy import redacted
 from ..progress import log
 
@@ -82,7 +83,7 @@ class Terminal(logging.Handler):
 def terminal(study: Path | None = None) -> Iterator[Terminal]:
     """Around a whole command. It also turns each kind of failure into a message and an exit status."""
     in_study = study is not None and (study / "study.yaml").exists() and os.access(study, os.W_OK)
-    path = (study / ".slideops" if study and in_study else user_log_path("slideops")).absolute() / "slideops.log"
+    path = (study / WORK_FOLDER if study and in_study else user_log_path("slideops")).absolute() / "slideops.log"
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and path.stat().st_size > _LARGEST_LOG:
         path.replace(path.with_suffix(".log.old"))

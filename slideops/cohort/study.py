@@ -11,12 +11,12 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from ..errors import SlideopsError
-from ..files import write_text
+from ..files import WORK_FOLDER, write_text
 from ..settings import explain
 from .columns import TableSource
 from .settings import FORMAT_VERSION, StudySettings
 
-SETTINGS_FILE, WORK_FOLDER = "study.yaml", ".slideops"
+SETTINGS_FILE = "study.yaml"
 
 _COMMENTS = {
     "slides": "The lab's own files. Each retrain takes in what is new, and never changes them.",

@@ -7,10 +7,10 @@ import yaml
 from filelock import BaseFileLock, FileLock
 
 from ..errors import SlideopsError
-from ..files import remove, sweep_partials, write_text
+from ..files import WORK_FOLDER, remove, sweep_partials, write_text
 from ..progress import log
 from .dataset import LABELS
-from .study import SETTINGS_FILE, WORK_FOLDER, Study
+from .study import SETTINGS_FILE, Study
 
 POINTER = "data.dvc"
 _OWN_FILES = (SETTINGS_FILE, POINTER, ".gitignore", ".dvc/config", ".dvc/.gitignore")

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import SlideopsError
-from ..files import digest_of, file_name, remove, sweep_partials, write_text
+from ..files import WORK_FOLDER, digest_of, file_name, remove, sweep_partials, write_text
 from ..slides.slide import Slide
 from .rows import Row
 
@@ -24,7 +24,7 @@ class Output:
 
     @property
     def work(self) -> Path:
-        return self.folder / ".slideops"
+        return self.folder / WORK_FOLDER
 
     def heatmap(self, slide_id: str) -> Path:
         return self.folder / "heatmaps" / f"{file_name(slide_id)}.png"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import SlideopsError
+from ..files import WORK_FOLDER
 from ..progress import log
 from .slide import Slide
 
@@ -94,7 +95,9 @@ def _walk(source: Path, skipping: Path | None = None) -> Iterator[Path]:
     seen = {skipping and skipping.resolve()}
     for folder, folders, names in os.walk(source, onerror=_unreadable, followlinks=True):
         seen.add(Path(folder).resolve())
-        folders[:] = sorted(f for f in folders if _wanted(f) and Path(folder, f).resolve() not in seen)
+        inner = (Path(folder, name) for name in sorted(folders) if _wanted(name))
+        # A study, or a batch's results, holds copies and pictures of slides that are not the lab's own.
+        folders[:] = [path.name for path in inner if path.resolve() not in seen and not (path / WORK_FOLDER).is_dir()]
         yield from (Path(folder, name) for name in sorted(names) if _wanted(name))
 
 
