@@ -25,6 +25,8 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
     chosen = {name: study_recipe(study, name, quick).model_copy(update={"folds": folds}) for name in names}
     with study.exclusive(), Cluster(study) as cluster:
         dataset, contenders, skipped = current_dataset(study), list[Contender](), {}
+        if "site" not in recipes and not any(entry.site for entry in dataset.entries):
+            del chosen["site"]
         with parent_run(Registry(study), f"compare on {dataset.version[:8]}") as run:
             for name, recipe in chosen.items():
                 log.info(f"{name}: {recipe.description}")
