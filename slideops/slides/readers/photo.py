@@ -1,4 +1,3 @@
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -28,14 +27,15 @@ class PhotoReader:
         ImageOps.exif_transpose(self._image, in_place=True)
         self.levels = [Level(*self._image.size, _TILE, _TILE)]
         self.bounds = Box(0, 0, *self._image.size)
-
-    @cached_property
-    def _mode(self) -> str:
-        if self._image.mode in ("I;16", "I", "F"):  # converting these would clip them
-            return self._image.mode
-        return "RGBA" if self._image.has_transparency_data else "RGB"
+        self._last: dict[tuple[int, int], Pixels] = {}  # most photos are one tile, which is asked for many times
 
     def tile(self, level: int, column: int, row: int, shrink: int) -> Pixels:
-        x, y = column * _TILE, row * _TILE
+        if (column, row) not in self._last:
+            self._last = {(column, row): self._pixels(column * _TILE, row * _TILE)}
+        return shrunk(self._last[column, row], shrink)
+
+    def _pixels(self, x: int, y: int) -> Pixels:
         part = self._image.crop((x, y, min(x + _TILE, self.bounds.width), min(y + _TILE, self.bounds.height)))
-        return shrunk(as_rgb(np.asarray(part.convert(self._mode))), shrink)
+        mode = "RGBA" if part.has_transparency_data else "RGB"
+        # Converting deep pixels would clip them.
+        return as_rgb(np.asarray(part if part.mode in (mode, "I;16", "I", "F") else part.convert(mode)))
