@@ -16,6 +16,7 @@ from slideops import api
 from slideops.cohort.dataset import Dataset
 from slideops.cohort.ledger import Ledger
 from slideops.cohort.study import Study
+from slideops.features.device import one_thread
 from slideops.features.store import Store
 from slideops.features.weights import fetch_weights
 from slideops.models.metrics import summary
@@ -113,6 +114,7 @@ def test_under_another_stain_a_call_is_kept_or_flagged(followed):
         )
 
 
+@one_thread()  # as a trial has; two would wait on each other whenever the machine is busy
 def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     """The evidence of a first promotion: the fixed configuration, out of fold and on the held-out patients."""
     study = Study.open(followed.study)

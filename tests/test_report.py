@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
-from slideops.models.artifacts import OUT_OF_FOLD, outcomes_table
+from slideops.models.artifacts import OUT_OF_FOLD, PLAN, outcomes_table
 from slideops.models.method import Case
 from slideops.models.metrics import Outcomes, summary
 from slideops.models.recipes import load_recipe
@@ -30,7 +30,7 @@ from slideops.serving.summary import Drift, Summary
 from slideops.training.comparison import Contender, draw_up
 from slideops.training.comparison_charts import accuracy_by_factor, sweep
 from slideops.training.comparison_page import render_comparison
-from slideops.training.plan import PLAN, Plan
+from slideops.training.plan import Plan
 
 CLASSES = ["normal", "dysplasia", "cancer"]
 MARKUP = ["<b>x</b>", "</script><script>document.title='run'</script>", "<!--<script>", "=1+1", "../x #é", "$a^$"]

@@ -19,6 +19,7 @@ precision = os.environ.get("PEER_PRECISION", "fp32")
     "ours",
     encode_dim=512,
     input_size=224,
+    patch_size=32,
     supports_variable_input_size=False,
     supported_spacing_um=0.5,
     precision=precision,

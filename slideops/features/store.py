@@ -30,12 +30,18 @@ class Bag:
     side: int  # level-0 pixels
 
 
-def read_bag(path: Path, sample: int | None = None) -> Bag:
-    """With `sample`, the features of at most that many evenly spaced cells."""
+def read_bag(path: Path, cells: int | None = None) -> Bag:
+    """With `cells`, the features of only that many."""
     with _opened(path) as file:
         coords = file["coords"]
-        rows = slice(sample) if not sample else slice(None, None, -(-len(coords) // sample))
-        return Bag(file["features"][rows], coords[:], file["places"][:], int(coords.attrs["patch_size_level0"]))
+        return Bag(file["features"][:cells], coords[:], file["places"][:], int(coords.attrs["patch_size_level0"]))
+
+
+def read_sample(path: Path, cells: int) -> NDArray[np.floating]:
+    """The features of at most that many evenly spaced cells."""
+    with _opened(path) as file:
+        features = file["features"]
+        return np.asarray(features[:: -(-len(features) // cells)])
 
 
 def read_mean(path: Path) -> NDArray[np.float32]:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..features.store import read_bag, read_facts
+from ..features.store import read_bag, read_facts, read_sample
 from ..slides.workers import usable_cores
 from .batch import Batch, neighbours_of, smoother_of
 from .params import AttentionParams
@@ -19,6 +19,7 @@ from .params import AttentionParams
 Files = tuple[Path, ...]  # the feature files of one case
 
 _SAMPLED_SLIDES, _SAMPLED_CELLS = 256, 16_384
+_SIZED_CASES = 16  # enough to choose how many go in a group
 _DIRECTIONS = 96  # beyond these, a direction's variance is too small for whitening to change it
 _BATCH_BAGS, _BATCH_CELLS = 32, 20_000
 _SHARE_OF_MEMORY = 0.25  # for all the trials on a machine together
@@ -36,9 +37,7 @@ class Statistics:
     @classmethod
     def of(cls, files: Sequence[Path]) -> "Statistics":
         sample = files[:: -(-len(files) // _SAMPLED_SLIDES)]
-        cells = torch.cat(
-            [torch.from_numpy(read_bag(f, _SAMPLED_CELLS // len(sample)).features) for f in sample]
-        ).float()
+        cells = torch.cat([torch.from_numpy(read_sample(f, _SAMPLED_CELLS // len(sample))) for f in sample]).float()
         deviation, mean = torch.std_mean(cells, dim=0, correction=0)
         # The floor keeps a feature that is all but constant in training from exploding on another slide.
         deviation += 0.02 * deviation.median() + 1e-6
@@ -94,7 +93,9 @@ class TrainingSet:
         on_gpu = device.type == "cuda"
         self._dtype = torch.bfloat16 if on_gpu or torch.cpu._is_avx512_bf16_supported() else torch.float32
         self.statistics = Statistics.of([file for files in cases for file in files])
-        mean_cells = np.mean([sum(read_facts(file).cells for file in files) for files in cases[:_SAMPLED_SLIDES]])
+        mean_cells = np.mean(
+            [sum(read_facts(file).cells for file in files) for files in cases[:: -(-len(cases) // _SIZED_CASES)]]
+        )
         per_group = int(np.clip(_BATCH_CELLS // mean_cells, 4, _BATCH_BAGS))
         self.groups = np.array_split(np.random.default_rng(seed).permutation(len(cases)), -(-len(cases) // per_group))
         self._kept: dict[int, Loaded] = {}
