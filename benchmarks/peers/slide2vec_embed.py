@@ -28,6 +28,12 @@ class Encoder(TimmTileEncoder):
     def __init__(self, *, output_variant=None):
         super().__init__(encoder, output_variant=output_variant)
 
+    def _dense_patch_size(self):
+        return 32, 32
+
+    def get_transform(self):  # the tiles are already the right size
+        return self.get_normalization_transform()
+
 
 if __name__ == "__main__":
     tiling = TilingConfig(requested_spacing_um=0.5, requested_tile_size_px=224, tolerance=0.05, overlap=0.0)

@@ -93,9 +93,8 @@ class TrainingSet:
         on_gpu = device.type == "cuda"
         self._dtype = torch.bfloat16 if on_gpu or torch.cpu._is_avx512_bf16_supported() else torch.float32
         self.statistics = Statistics.of([file for files in cases for file in files])
-        mean_cells = np.mean(
-            [sum(read_facts(file).cells for file in files) for files in cases[:: -(-len(cases) // _SIZED_CASES)]]
-        )
+        sized = cases[:: -(-len(cases) // _SIZED_CASES)]
+        mean_cells = np.mean([sum(read_facts(file).cells for file in files) for files in sized])
         per_group = int(np.clip(_BATCH_CELLS // mean_cells, 4, _BATCH_BAGS))
         self.groups = np.array_split(np.random.default_rng(seed).permutation(len(cases)), -(-len(cases) // per_group))
         self._kept: dict[int, Loaded] = {}
