@@ -70,6 +70,7 @@ def measure(folder: Path, slides: int, seed: int) -> dict[str, float]:
         "validate, first": ["validate", *here],
         "retrain, first": ["retrain", *here],
         "retrain, nothing changed": ["retrain", *here],
+        "promote, with nothing to do": ["promote", 1, "--force", *here],
         "reproduce": ["reproduce", 1, *here],
         "promote": ["promote", 2, "--force", *here],
         "rollback": ["rollback", *here],
@@ -85,7 +86,7 @@ def measure(folder: Path, slides: int, seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--slides", type=int, nargs="+", default=[50, 500], help="a batch is a tenth as many")
+    parser.add_argument("--slides", type=int, nargs="+", default=[40, 400], help="a batch is a tenth as many")
     parser.add_argument("--seed", type=int, default=7, help="of the synthetic lab; the demo's is 0")
     options = parser.parse_args()
     for count in options.slides:
