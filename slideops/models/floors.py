@@ -18,10 +18,9 @@ from .params import LinearParams
 
 class Majority(Method[Settings]):
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
-        labels = np.array([case.label for case in cases])
-        commonest = [np.bincount(labels[folds != member]).argmax() for member in range(folds.max() + 1)]
-        # Not the classes' shares, which are lowest for whatever a member's own fold is richest in.
-        self._scores = np.eye(len(self.context.classes))[commonest]
+        # One answer for all folds: the other folds are poorest in just what a member's own fold is richest in.
+        commonest = np.bincount([case.label for case in cases]).argmax()
+        self._scores = np.eye(len(self.context.classes))[np.full(folds.max() + 1, commonest)]
         yield self._scores[folds]
 
     def predict(self, case: Case) -> Prediction:
