@@ -22,8 +22,8 @@ def encoder_rate(options: argparse.Namespace, precision: str, seconds: float = 4
 
     from slideops.features.cells import Cells
     from slideops.features.encoder import Encoder
+    from slideops.features.fetching import fetch_weights
     from slideops.features.settings import FeatureSettings
-    from slideops.features.weights import fetch_weights
 
     settings = FeatureSettings(encoder={"name": options.encoder, "weights": options.weights}, precision=precision)
     with Encoder(fetch_weights(settings), settings) as encoder:

@@ -13,7 +13,8 @@ from cohorts import glas_folder
 from heads import RECIPE, Abmil, context, embedded_cases, outcomes
 from needle import patient_groups
 
-from slideops.features.store import Embedded, read_bag, read_facts
+from slideops.features.reading import read_bag, read_facts
+from slideops.features.store import Embedded
 from slideops.features.writer import FeatureWriter
 from slideops.models.bags import training_set
 from slideops.models.folds import patient_folds

@@ -11,8 +11,8 @@ from needle import GLAS_MPP
 from timing import PEERS
 
 from slideops.features.embedding import embed
+from slideops.features.fetching import fetch_weights
 from slideops.features.store import Store
-from slideops.features.weights import fetch_weights
 from slideops.models.method import Case, Context
 from slideops.models.metrics import Outcomes
 from slideops.models.recipes import load_recipe

@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .errors import SlideError, SlideopsError
+from .errors import InvalidCohortError, SlideopsError
 
 if TYPE_CHECKING:
     from .cohort.study import Study
     from .cohort.validation import Validation
+    from .doctor import Check
     from .features.store import Embedded
-    from .flows.checkup import Check
     from .flows.reproducing import Reproduced
     from .flows.retraining import Retrained
     from .serving.decisions import Decision
-    from .serving.results import VersionInfo
     from .serving.summary import Summary
+    from .serving.versions import VersionInfo
     from .slides.inspection import Inspected
     from .training.comparison import Comparison
 
@@ -62,7 +62,6 @@ def init(
 def validate(study: PathLike = ".") -> Validation:
     """Check the lab's table and slides, changing nothing."""
     with _flows_of(study, _TO_VALIDATE) as root:
-        from .cohort.validation import InvalidCohortError
         from .flows import validating
 
         try:
@@ -83,7 +82,7 @@ def models(study: PathLike = ".") -> list[VersionInfo]:
     """The registered versions, newest first, with their lineage, figures and decisions."""
     opened = _open(study)
     from .services.registry import Registry
-    from .serving.results import list_versions
+    from .serving.versions import list_versions
 
     return list_versions(Registry(opened))
 
@@ -107,7 +106,7 @@ def rollback(study: PathLike = ".") -> Decision:
 
 def reproduce(study: PathLike, version: int | str) -> Reproduced:
     """Bring back a version's exact data and train it again."""
-    with _flows_of(study, ()) as root:
+    with _flows_of(study, _TO_SCORE) as root:
         from .flows import reproducing
 
         return reproducing.reproduce(root, str(version))
@@ -150,24 +149,11 @@ def inspect(
     annotations: PathLike | None = None,
 ) -> list[Inspected]:
     """Each slide's size, scale, tissue and cells. Needs no study."""
-    from .progress import tracked
     from .slides.discovery import slides_in, with_annotations
-    from .slides.grid import Layout
-    from .slides.inspection import Inspected, inspect_slide
-    from .slides.workers import Readers
+    from .slides.inspection import inspect_slides
 
-    paths, overlays = [Path(source) for source in _listed(sources)], _optional(overlay)
-    slides = with_annotations(slides_in(paths, _scale(mpp), skipping=overlays), _optional(annotations))
-    if overlays and any(slide.path.parent.resolve() == overlays.resolve() for slide in slides):
-        raise SlideopsError(
-            f"Overlays in {overlays} would be taken for its slides, or replace them. Choose another folder."
-        )
-    with Readers(1 if len(slides) == 1 else None) as readers:
-        results = tracked("Inspecting", readers.map(inspect_slide, slides, Layout(), overlays), slides)
-        return [
-            Inspected(slide.slide_id, "error", str(result)) if isinstance(result, SlideError) else result
-            for result, slide in zip(results, slides, strict=True)
-        ]
+    slides = slides_in(_paths(sources), _scale(mpp), skipping=_optional(overlay))
+    return inspect_slides(with_annotations(slides, _optional(annotations)), _optional(overlay))
 
 
 def embed(
@@ -182,10 +168,10 @@ def embed(
     stages: bool = False,
 ) -> list[Embedded]:
     """Write each slide's features to `out`/<slide_id>.h5. Needs no study."""
-    from .features import embedding
+    from .features.embedding import embed
+    from .features.fetching import fetch_weights
     from .features.settings import FeatureSettings
     from .features.store import Store
-    from .features.weights import fetch_weights
     from .services.faults import explained
     from .settings import checked
     from .slides.discovery import slides_in
@@ -194,11 +180,11 @@ def embed(
     settings = checked(
         FeatureSettings, encoder=chosen, cell_um=cell_um, precision=precision, stages=stages, stored_as="float32"
     )
-    slides = slides_in([Path(source) for source in _listed(sources)], _scale(mpp))
+    slides = slides_in(_paths(sources), _scale(mpp))
     _absolute(out).mkdir(parents=True, exist_ok=True)
     store = Store(_absolute(out), settings, fetch_weights(settings), by_slide_id=True)
     with explained():
-        return list(embedding.embed(slides, store, settings.cell_um))
+        return list(embed(slides, store, settings.cell_um))
 
 
 def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
@@ -232,7 +218,7 @@ def schedule(study: PathLike = ".", *, port: int = 4200) -> None:
 
 def doctor(study: PathLike = ".") -> list[Check]:
     """Check this machine and each configured service. The folder need not be a study."""
-    from .flows.checkup import checkup
+    from .doctor import checkup
 
     return checkup(_existing(os.fspath(study)))
 
@@ -254,6 +240,10 @@ def _open(study: PathLike) -> Study:
 
 def _listed(sources: Sources) -> list[str]:
     return [os.fspath(source) for source in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+
+
+def _paths(sources: Sources) -> list[Path]:
+    return list(map(Path, _listed(sources)))
 
 
 def _absolute(path: PathLike) -> Path:

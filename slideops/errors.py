@@ -1,5 +1,10 @@
 """Failures that a user can mend. Each message says what is wrong and what to change."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .cohort.validation import Validation
+
 
 class SlideopsError(Exception):
     """The request cannot be carried out as it was made."""
@@ -11,3 +16,18 @@ class SlideError(SlideopsError):
 
 class NoTissueError(SlideError):
     """The slide was read, and holds nothing to score."""
+
+
+class InvalidCohortError(SlideopsError):
+    def __init__(self, validation: "Validation") -> None:
+        super().__init__(validation)
+        self.validation = validation
+
+    def __str__(self) -> str:
+        return f"Validation found {len(self.validation.problems)} problem(s), such as: {self.validation.problems[0]}"
+
+
+def refuse_newer(what: object, version: int, newest_known: int) -> None:
+    """For every stored format."""
+    if version > newest_known:
+        raise SlideopsError(f"{what} was written by a newer slideops. Upgrade to open it.")

@@ -1,18 +1,19 @@
-"""Writing files so that no reader ever sees half of one, and naming things by their content."""
+"""Writing files so that no reader ever sees half of one, and no two writers meet."""
 
-import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-import xxhash
+from .digests import digest_of
+from .errors import SlideopsError
 
 WORK_FOLDER = ".slideops"  # in a study or a batch's results, for all that is slideops's own business
 _PARTIAL = ".partial-"
+_SPARE_BYTES = 200_000_000
 _LONGEST_NAME = 200  # bytes; file systems allow 255, and a suffix follows
 
 
@@ -23,9 +24,17 @@ def written(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex}")  # with no suffix, for no pattern to match
     try:
         yield partial
+        flush(partial)
         partial.replace(path)
     finally:
         remove(partial)
+
+
+def flush(path: Path) -> None:
+    """A file, or all those in a folder, to the disk: after a power cut a name could otherwise stand for no content."""
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -46,6 +55,28 @@ def sweep_partials(folder: Path) -> None:
         remove(partial)
 
 
+@contextmanager
+def held(lock: Path, if_taken: str) -> Iterator[None]:
+    """Refuses rather than waits. The system frees the lock of a killed run."""
+    from filelock import FileLock, Timeout
+
+    try:
+        acquired = FileLock(lock).acquire(blocking=False)
+    except Timeout:
+        raise SlideopsError(if_taken) from None
+    with acquired:
+        yield
+
+
+def require_room(folder: Path, size: int, purpose: str, otherwise: str) -> None:
+    needed, free = size + _SPARE_BYTES, shutil.disk_usage(folder).free
+    if size and needed > free:
+        raise SlideopsError(
+            f"{purpose} needs {needed / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. "
+            f"Make room, or {otherwise}."
+        )
+
+
 def file_name(text: str) -> str:
     """A user's id as one path component: as typed, unless a file system would read it otherwise."""
     name = "".join(quote(c, safe="") if c in '/\\%:*?"<>|' or c < " " else c for c in text)
@@ -54,16 +85,3 @@ def file_name(text: str) -> str:
     if len(os.fsencode(name)) > _LONGEST_NAME:
         name = f"{name[:40]}-{digest_of(text)}"
     return name
-
-
-def digest_of(*values: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True, default=str).encode())
-
-
-def digest_files(paths: Iterable[Path]) -> str:
-    digest = xxhash.xxh3_128()
-    for path in paths:
-        with path.open("rb") as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-    return digest.hexdigest()

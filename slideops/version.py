@@ -1,7 +1,7 @@
 from functools import cache
 from pathlib import Path
 
-from .files import digest_files, digest_of
+from .digests import digest_files, digest_of
 
 VERSION = "0.1.0"
 

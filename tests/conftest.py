@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from slideops.cohort.study import Study
 from slideops.services.cluster import Cluster
 from slideops.services.orchestration import orchestrated
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # or, run in the background, commands would ignore Ctrl-C
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -18,10 +18,12 @@ from slideops.demo.svs import write_svs
 from slideops.errors import SlideopsError
 from slideops.features import loader
 from slideops.features.embedding import embed
+from slideops.features.fetching import fetch_weights
 from slideops.features.fusion import fuse_resnet
+from slideops.features.reading import read_bag
 from slideops.features.settings import FeatureSettings
-from slideops.features.store import Store, read_bag
-from slideops.features.weights import Weights, fetch_weights
+from slideops.features.store import Store
+from slideops.features.weights import Weights
 from slideops.slides.slide import Slide
 
 

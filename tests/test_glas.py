@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,15 +18,14 @@ from slideops import api
 from slideops.cohort.dataset import Dataset
 from slideops.cohort.ledger import Ledger
 from slideops.cohort.study import Study
-from slideops.features.device import one_thread
+from slideops.features.device import threads
+from slideops.features.fetching import fetch_weights
 from slideops.features.store import Store
-from slideops.features.weights import fetch_weights
 from slideops.models.metrics import summary
 from slideops.models.recipes import build_method
 from slideops.serving.gate import beats_chance
 from slideops.training.fitting import outcomes_of
 from slideops.training.plan import Plan, study_recipe
-from slideops.training.train import job_for
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 UNSEEN, LATE = ("P05", "P06", "P11"), "P16"
@@ -86,6 +87,20 @@ def test_the_tutorial_gives_a_good_champion(followed):
     assert share_unlike(rows) <= 0.15
 
 
+def test_the_python_in_the_docs_runs(followed, tmp_path):
+    """In a folder of its own, as it makes the study again; with a few slides of each patient, to be quick."""
+    rows = read_csv(followed.root / "lab/labels.csv")[::4]
+    shutil.copytree(followed.root / "lab", tmp_path / "lab")
+    write_csv(tmp_path / "lab/labels.csv", rows)
+    (tmp_path / "new").mkdir()
+    shutil.copy(min((followed.root / "new").iterdir()), tmp_path / "new/case_101.jpg")
+    pages = "".join(TUTORIAL.with_name(name).read_text() for name in ("reference.md", "promotion.md"))
+    code = "\n".join(re.findall(r"```python\n(.*?)```", pages, re.DOTALL))
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert "it beats chance" in said
+    assert re.search(r"case_101 +(ok|review)", said)
+
+
 def test_a_whole_slide_is_scored(followed, real_data):
     [row] = scored(followed, real_data / "formats/svs/CMU-1-Small-Region.svs", "cmu")
     assert row["status"] == "review"  # it is skin
@@ -114,7 +129,7 @@ def test_under_another_stain_a_call_is_kept_or_flagged(followed):
         )
 
 
-@one_thread()  # as a trial has; two would wait on each other whenever the machine is busy
+@threads(1)  # as a trial has; two would wait on each other whenever the machine is busy
 def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     """The evidence of a first promotion: the fixed configuration, out of fold and on the held-out patients."""
     study = Study.open(followed.study)
@@ -126,10 +141,10 @@ def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
         labels = np.random.default_rng(seed).permutation([entry.label for entry in dataset.entries])
         entries = [replace(entry, label=label) for entry, label in zip(dataset.entries, labels, strict=True)]
         train, test = (
-            plan.cases((e, store.find(e.slide, e.slide.mpp, (112.0,))) for e in entries if e.side == side)
+            plan.cases({e: store.find(e.slide, e.slide.mpp, (112.0,)) for e in entries if e.side == side})
             for side in ("train", "test")
         )
-        job = job_for(plan, train, store.weights)
+        job = plan.job(train, store.weights)
         method = build_method(job.method, plan.recipe.candidates[0], job.context)
         *_, out_of_fold = method.fit(job.cases, job.folds)
         held_out = np.array([method.predict(case).scores for case in test])

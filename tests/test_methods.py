@@ -12,10 +12,12 @@ import torch
 from safetensors.torch import load, save, save_file
 
 from slideops.errors import SlideError, SlideopsError
+from slideops.features.device import threads
 from slideops.features.embedding import embed
+from slideops.features.fetching import fetch_weights
+from slideops.features.reading import read_bag
 from slideops.features.settings import FeatureSettings
-from slideops.features.store import Store, read_bag
-from slideops.features.weights import fetch_weights
+from slideops.features.store import Store
 from slideops.models.cuts import chunks_of, read_chunks
 from slideops.models.footprint import Footprint
 from slideops.models.method import Case, Context
@@ -80,10 +82,8 @@ def context_of(folder, name, **options):
 @pytest.fixture(scope="module", autouse=True)
 def _one_thread():
     """Networks this small are slower on several."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+    with threads(1):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -219,7 +219,7 @@ def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train, m
 
 
 def test_an_upright_grid_is_the_stored_one(slides):
-    stored, grid = read_bag(slides[-1].files[112], 0), Footprint.of(slides[-1]).grid(112)
+    stored, grid = read_bag(slides[-1].files[112]), Footprint.of(slides[-1]).grid(112)
     assert sorted(grid.corners.tolist()) == sorted(stored.coords.tolist())
 
 
@@ -254,6 +254,8 @@ def test_one_training_gives_all_four_aggregations_and_the_named_one_is_used(buil
     scores, variants = next(method.fit(cases, FOLDS)), method.variants()
     assert set(variants) == {"mean", "vote", "share", "cluster"}
     assert [name for name, own in variants.items() if np.array_equal(own, scores)] == ["cluster"]
+    assert ((method.shares() < 0.5) <= (variants["vote"].argmax(axis=1) == 0)).all()
+    assert (method.shares() > 0).any()
 
 
 def test_downscaling_is_area_before_over_area_after(build, context, cases):

@@ -24,9 +24,9 @@ def grid(width, height, step=SIDE, corner=(0, 0)):
     return np.array([(x, y) for y in range(0, height, step) for x in range(0, width, step)]) + corner
 
 
-def drawn(path, coords, values, heads=None):
+def drawn(path, coords, values, heads=None, disease=1):
     files = [path.with_name(name) for name in ("heat.png", "cells.geojson", "pictures.json")]
-    illustrate(path, {"coords": coords, "side": SIDE, "values": np.float32(values), "heads": heads}, *files)
+    illustrate(path, {"coords": coords, "side": SIDE, "values": np.float32(values), "heads": heads}, disease, *files)
     pixels = np.asarray(Image.open(files[0]))
     features = json.loads(files[1].read_text())["features"]
     return SimpleNamespace(
@@ -124,3 +124,10 @@ def test_readers_draw_without_heavy_libraries():
     code = "import sys, slideops.serving.pictures; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "pandas", "matplotlib", "mlflow", "scipy"} & set(loaded)
+
+
+def test_only_a_slide_that_is_likely_diseased_is_drawn_red(photo):
+    healthy, diseased = (drawn(photo, grid(448, 224), [2, 8], disease=chance) for chance in (0.01, 1))
+    assert [result.detections[1]["properties"]["color"][1] > 200 for result in (healthy, diseased)] == [True, False]
+    assert healthy.changed.any()
+    assert [a["geometry"] for a in healthy.annotations] == [a["geometry"] for a in diseased.annotations]

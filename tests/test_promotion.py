@@ -5,13 +5,14 @@ import json
 import subprocess
 
 import pytest
-from labs import SLIDEOPS, add_slides, change_row, configure, read_csv, run, tissue, write_box
+from labs import SLIDEOPS, add_slides, change_row, configure, make_study, read_csv, run, tissue, write_box
 
 from slideops import api
 from slideops.cohort.study import Study
 from slideops.demo.svs import write_svs
 from slideops.errors import SlideopsError
 from slideops.services.registry import Registry
+from slideops.serving.contest import Contest
 from slideops.serving.decisions import history
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -94,3 +95,28 @@ def test_a_region_bounds_the_model_which_refuses_a_slide_without_one(trained):
     assert list(batch.failures) == ["s102"]
     assert "no region 'biopsy'" in batch.failures["s102"]
     assert batch.drift.batch["cells"] == 2
+
+
+def test_a_champion_that_a_clone_crowns_meanwhile_is_the_one_to_beat(trained, monkeypatch):
+    registry, judge = Registry(Study.open(trained.study)), Contest.judge
+    first = registry.champion()
+    for _ in range(2):
+        registry.client.create_model_version(registry.name, first.source, first.run_id, first.tags)
+
+    def interrupted(*arguments):
+        registry.client.set_registered_model_alias(registry.name, "champion", "2")
+        return judge(*arguments)
+
+    monkeypatch.setattr(Contest, "judge", interrupted)
+    assert api.promote(trained.study, 3, force=True).previous == 2
+    assert api.rollback(trained.study).version == 2
+
+
+def test_another_study_of_the_same_name_is_not_given_this_ones_champion(trained, tmp_path, monkeypatch):
+    other = make_study(tmp_path / "elsewhere/study", trained.lab)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{trained.study}/.slideops/mlflow.db")
+    assert champion(trained.study) == 1
+    with pytest.raises(SlideopsError, match="another study named 'study'"):
+        api.score(trained.lab / "unseen", tmp_path / "out", study=other)
+    configure(other, name="other")
+    assert api.models(other) == []

@@ -21,15 +21,17 @@ from slideops.models.method import Case
 from slideops.models.metrics import Outcomes, summary
 from slideops.models.recipes import load_recipe
 from slideops.services.registry import CARD, Registry
+from slideops.serving.assessment import Assessment
 from slideops.serving.card import write_card
 from slideops.serving.output import Output
 from slideops.serving.pictures import illustrate
 from slideops.serving.report import write_report
 from slideops.serving.rows import Row
 from slideops.serving.summary import Drift, Summary
-from slideops.training.comparison import Contender, draw_up
+from slideops.training.comparison import draw_up
 from slideops.training.comparison_charts import accuracy_by_factor, sweep
 from slideops.training.comparison_page import render_comparison
+from slideops.training.contender import Contender
 from slideops.training.plan import Plan
 
 CLASSES = ["normal", "dysplasia", "cancer"]
@@ -71,7 +73,7 @@ def pictures(tmp_path_factory):
     Image.fromarray(tissue(0)).save(folder / "s.png")
     coords, heads = np.array([[0, 0], [224, 0], [0, 224], [224, 224]]), np.eye(4, 2)
     heat = {"coords": coords, "side": 224, "values": np.array([0, 0, 1, 3]), "heads": heads}
-    illustrate(folder / "s.png", heat, folder / "h.png", folder / "q.geojson", folder / "p.json")
+    illustrate(folder / "s.png", heat, 1, folder / "h.png", folder / "q.geojson", folder / "p.json")
     return folder / "p.json"
 
 
@@ -230,7 +232,7 @@ def registered(tmp_path_factory):
 
 def test_the_model_card(visit, registered):
     (registry, version), answers, held_out = registered, outcomes(MARKUP[:3], 32, 2, seed=1), np.arange(32) < 30
-    write_card(registry, version, answers, held_out, np.where(held_out, "north", "east"), 3)
+    write_card(registry, version, Assessment(answers, held_out, np.where(held_out, "north", "east"), 3))
     path = registry.artifact(version, CARD)
     page, accuracy = visit(path), summary(answers[held_out])["accuracy"]
 
@@ -253,7 +255,7 @@ def test_the_model_card(visit, registered):
 
 
 def test_a_model_card_with_no_held_out_cases(visit, registered):
-    write_card(*registered, outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1)
+    write_card(*registered, Assessment(outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1))
     page = visit(registered[0].artifact(registered[1], CARD))
     assert [row[0] for row in table(page, "results")] == ["Out of fold"]
     expect(page.get_by_text("There were no held-out patients")).to_be_visible()
@@ -307,4 +309,5 @@ def test_the_sweep_and_the_downscaling_groups_give_known_answers():
         "accuracy": [0.75, 0.75],
         "predicted_prevalence": [0.75, 0.25],
     }
+    assert sweep(own, np.array([0.3]), shares=np.array([0, 0, 0.2, 0.5]))["sensitivity"] == [0.5]
     assert accuracy_by_factor(own, np.array([4, 30, 34, 4])) == [(4, 1, 2), (32, 0, 2)]

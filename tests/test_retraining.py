@@ -138,3 +138,10 @@ def test_models_gives_each_versions_lineage(trained):
     assert np.isfinite([version["cv"]["calibration_error_before"], version["cv"]["calibration_error"]]).all()
     assert "Held-out" in Path(version["card"]).read_text().replace("Held out", "Held-out")
     assert "beats chance" in run("models", "--study", trained.study).stdout
+
+
+def test_models_go_to_a_place_that_is_named_later_and_earlier_ones_still_serve(trained, tmp_path):
+    configure(trained.study, services={"artifacts": str(tmp_path / "moved")})
+    assert api.retrain(trained.study, recipe="majority").reason.startswith(("held-out", "it does not"))
+    second, first = (Path(version.card) for version in api.models(trained.study))
+    assert (second.is_relative_to(tmp_path / "moved"), second.exists(), first.exists()) == (True, True, True)

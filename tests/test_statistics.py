@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import log_softmax
 from sklearn import metrics as sklearn
 
 from slideops.cohort.severity import guess_order, present_classes
 from slideops.cohort.splits import assign_sides
-from slideops.models.calibration import Calibration, log_softmax
+from slideops.models.calibration import Calibration
 from slideops.models.committee import choose_committee
 from slideops.models.folds import patient_folds
 from slideops.models.method import Case
@@ -103,7 +104,7 @@ def test_calibration_finds_the_temperature_and_lowers_the_error():
     labels, scores = overconfident(np.random.default_rng(0), 4000)
     calibration = Calibration.fit(scores, labels)
     assert calibration.temperature == pytest.approx(5, rel=0.1)
-    before = calibration_error(labels, np.exp(log_softmax(scores)))
+    before = calibration_error(labels, np.exp(log_softmax(scores, axis=1)))
     assert calibration_error(labels, calibration.probabilities(scores)) < 0.02 < 0.1 < before
 
 

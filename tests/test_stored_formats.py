@@ -14,8 +14,9 @@ from slideops.cohort import dataset, settings
 from slideops.cohort.study import Study
 from slideops.cohort.versions import pinned_version, restore_data
 from slideops.errors import SlideopsError
-from slideops.features import store
+from slideops.features import reading
 from slideops.models import model
+from slideops.serving.inbox import Inbox
 
 EXAMPLES = sorted(Path(__file__).parent.glob("stored/*.tar.xz"))
 pytestmark = pytest.mark.usefixtures("shared_prefect")
@@ -29,7 +30,7 @@ def root(request, tmp_path):
 
 
 def test_there_is_an_example_of_the_present_formats():
-    newest = max(module.FORMAT_VERSION for module in (settings, dataset, store, model))
+    newest = max(module.FORMAT_VERSION for module in (settings, dataset, reading, model))
     assert f"format-{newest}.tar.xz" in [example.name for example in EXAMPLES]
 
 
@@ -42,14 +43,24 @@ def test_a_stored_study_opens_whole(root):
     assert api.validate(study.root).slides == 20
 
     files = list(study.work.glob("features/*/*.h5"))
-    assert [store.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
-    assert {store.read_facts(file).mpp for file in files} == {1}
+    assert [reading.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
+    assert {reading.read_facts(file).mpp for file in files} == {1}
 
     [version] = api.models(study.root)
     assert (version.champion, version.decisions[-1].promoted) == (True, True)
     api.score(root / "lab/slides", root / "out", study=study.root, mpp=1)
     found = [float(row["p_b"]) for row in read_csv(root / "out/predictions.csv")]
     assert found == pytest.approx(expected["probabilities"], abs=0.02)
+
+
+def test_a_stored_inbox_knows_what_it_has_scored_and_begun(root):
+    shutil.copytree(Path(__file__).parent / "stored/inbox-1", root / "study/.slideops/inbox")
+    configure(root / "study", schedule={"inbox": "../lab/slides", "settle_seconds": 0})
+    inbox = Inbox(Study.open(root / "study"))
+    begun = next(batches := inbox.batches("2"))
+    assert (begun.version, [slide.slide_id for slide in begun.slides.values()]) == ("1", ["s1"])
+    inbox.close(begun, [])
+    assert {slide.slide_id for slide in next(batches).slides.values()} == {f"s{n}" for n in range(2, 20)}
 
 
 def test_what_a_newer_release_stored_is_refused(root):
@@ -63,7 +74,7 @@ def test_what_a_newer_release_stored_is_refused(root):
     readers = {
         Study.open: study,
         dataset.stored_sides: study / "data",
-        store.read_bag: file,
+        reading.read_bag: file,
         model.read_manifest: manifest.parent,
     }
     for read, path in readers.items():

@@ -12,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slideops.cohort.columns import TableSource
+from slideops.cohort.headers import resolve_columns
 from slideops.cohort.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS
-from slideops.cohort.table import label_key, read_batch_table, read_labels, resolve_columns
+from slideops.cohort.table import read_batch_table, read_labels
+from slideops.cohort.values import label_key
 from slideops.errors import SlideopsError
 
 HEADER = "slide_id,patient_id,label\n"

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from slideops.errors import SlideError
-from slideops.slides.focus import BLURRED_BELOW, sharpness
+from slideops.slides.facts import BLURRED_BELOW
+from slideops.slides.focus import sharpness
 from slideops.slides.tissue import find_tissue, overview_shrink
 
 SIDE = 256

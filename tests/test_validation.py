@@ -9,8 +9,8 @@ from PIL import Image, ImageFilter
 
 from slideops import api
 from slideops.cohort.study import Study
-from slideops.cohort.validation import InvalidCohortError
 from slideops.demo.svs import write_svs
+from slideops.errors import InvalidCohortError
 
 pytestmark = pytest.mark.usefixtures("shared_prefect")
 
@@ -132,3 +132,16 @@ def test_a_labs_own_data_folder_never_becomes_the_studys(lab):
         "already holds data"
         in run("init", lab, "--slides", lab / "data", "--labels", lab / "labels.csv", status=2).stderr
     )
+
+
+def test_photos_with_no_scale_get_one_message_and_a_line_to_fill_in(tmp_path):
+    (slides := tmp_path / "slides").mkdir()
+    for n in range(30):
+        Image.fromarray(tissue(n, 224, 224)).save(slides / f"s{n}.jpg")
+    write_csv(tmp_path / "t.csv", [{"slide_id": f"s{n}", "patient_id": n, "label": n % 2} for n in range(30)])
+    assert "Set mpp in" in run("init", tmp_path / "s", "--slides", slides, "--labels", tmp_path / "t.csv").stderr
+    [line] = [line for line in run("retrain", "--study", tmp_path / "s", status=1).stderr.splitlines() if "mpp" in line]
+    assert all(part in line for part in ("Each of 30", "study.yaml", "s0 (row 2), s1 (row 3)", "10 more"))
+    settings = tmp_path / "s/study.yaml"
+    settings.write_text(settings.read_text().replace("mpp: null", "mpp: 0.5"))
+    assert api.validate(tmp_path / "s").ok

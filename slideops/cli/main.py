@@ -2,13 +2,14 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from ..startup import collect_less_often
 from ..version import VERSION
 from . import operations, serving, slides, training
-from .terminal import WRONG_REQUEST
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -43,11 +44,12 @@ def _about(
 
 
 def main() -> None:
+    collect_less_often()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service manager's stop is a Ctrl-C
     try:
         app(prog_name="slideops")
     except SystemExit as leaving:
-        # After a write to a full disk HDF5 crashes as it shuts down, which would replace the exit status.
-        if leaving.code == WRONG_REQUEST and "h5py" in sys.modules:
-            os._exit(WRONG_REQUEST)
-        raise
+        # All is closed by now. Unloading the libraries takes a second, and after a full disk HDF5 crashes in it.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(int(leaving.code or 0))

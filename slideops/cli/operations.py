@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from .. import api
+from . import wording
 from .options import HERE, Json, StudyOption
 from .terminal import SOME_FAILED, terminal
 
@@ -22,10 +23,9 @@ def schedule(study: StudyOption = HERE, port: Port = 4200) -> None:
 
 def doctor(study: StudyOption = HERE, json: Json = False) -> None:
     """Check this machine and each configured service, and say how to mend what is wrong."""
-    with terminal(study) as screen:
+    with terminal(study, json) as screen:
         checks = api.doctor(study)
-        lines = [f"{c.status:8}{c.name}: {c.message}" + (f"\n{'':8}{c.remedy}" if c.remedy else "") for c in checks]
-        screen.json(checks) if json else screen.say(*lines)
+        screen.show(checks, wording.checked(checks))
         raise Exit(SOME_FAILED if any(check.status == "failed" for check in checks) else 0)
 
 

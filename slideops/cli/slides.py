@@ -1,16 +1,15 @@
 """The commands that need no study."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
 from .. import api
+from ..errors import NoTissueError
+from . import wording
 from .options import Annotations, Json, Mpp, Out, Slides
 from .terminal import SOME_FAILED, terminal
-
-if TYPE_CHECKING:
-    from ..slides.inspection import Inspected
 
 
 def inspect(
@@ -23,9 +22,9 @@ def inspect(
     annotations: Annotations = None,
 ) -> None:
     """Show each slide's size, scale, tissue and cells."""
-    with terminal() as screen:
+    with terminal(as_json=json) as screen:
         results = api.inspect(slides, mpp=mpp, overlay=overlay, annotations=annotations)
-        screen.json(results) if json else screen.say(*map(_line, results))
+        screen.show(results, wording.inspected(results))
         raise Exit(SOME_FAILED if any(result.status == "error" for result in results) else 0)
 
 
@@ -43,8 +42,6 @@ def embed(
 ) -> None:
     """Write each slide's features and coordinates to DIR/<slide_id>.h5."""
     with terminal() as screen:
-        from ..errors import NoTissueError
-
         results = api.embed(
             slides, out, encoder=encoder, weights=weights, cell_um=cell_um, mpp=mpp, precision=precision, stages=stages
         )
@@ -52,12 +49,3 @@ def embed(
         screen.say(*(f"{result.slide.slide_id}: {result.error}" for result in failed))
         screen.say(f"{len(results) - len(failed)} of {len(results)} slides are in {out}.")
         raise Exit(0 if all(isinstance(result.error, NoTissueError) for result in failed) else SOME_FAILED)
-
-
-def _line(slide: "Inspected") -> str:
-    if slide.status != "ok":
-        return f"{slide.slide_id}: {slide.status}: {slide.message}"
-    return (
-        f"{slide.slide_id}: {slide.width:,} × {slide.height:,} px at {slide.mpp:.4g} µm/px, "
-        f"{slide.tissue_fraction:.1%} tissue, {slide.ink_fraction:.1%} ink, {slide.cells:,} cells"
-    )

@@ -18,7 +18,7 @@ from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.transfer import transfer
 
 from ..errors import SlideopsError
-from ..files import written
+from ..files import flush, written
 from .dataset import SLIDES
 from .study import Study
 
@@ -40,6 +40,7 @@ class Cache:
         staged, meta, tree = self._build()
         if transfer(staged, self._objects, {tree.hash_info}, shallow=False, hardlink=True).failed:
             raise SlideopsError(f"DVC could not write to {self._objects.path}. Check that the disk has room.")
+        flush(Path(self._objects.oid_to_path(tree.oid)))
         _unlink_tables(self._study.data)
         return {"md5": tree.oid, "size": meta.size, "nfiles": meta.nfiles, "hash": "md5", "path": "data"}
 

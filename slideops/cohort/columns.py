@@ -6,16 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
-
 from ..errors import SlideopsError
+from ..settings import Settings
 
 CHOICES_SHOWN = 200
 
 
-class TableSource(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class TableSource(Settings):
     path: Path
     patients: Path | None = None  # a second table, joined on the patient
     slide_column: str | None = None

@@ -1,18 +1,22 @@
 """Makes a study from a lab's folder and table, writing down what it assumed."""
 
 import re
+import secrets
 from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
+from ..progress import log
 from ..settings import checked
 from ..slides.discovery import find_slides, with_annotations
+from ..slides.naming import PHOTOS
 from .columns import TableSource
+from .headers import resolve_columns
+from .repository import POINTER, create_repository
 from .settings import FORMAT_VERSION, StudySettings
 from .severity import guess_order
 from .study import SETTINGS_FILE, Study
-from .table import read_labels, resolve_columns
-from .versions import POINTER, create_repository
+from .table import read_labels
 
 
 def create_study(folder: Path, slides: Path, table: TableSource, annotations: Path | None, mpp: float | None) -> Study:
@@ -24,8 +28,14 @@ def create_study(folder: Path, slides: Path, table: TableSource, annotations: Pa
     rows = read_labels(source).query("note == ''")
     classes = guess_order(rows.label)
     by_patient = source.patients is not None and (rows.groupby("patient_id").label.nunique() == 1).all()
+    photos = [slide for slide in found if slide.path.suffix.lower() in PHOTOS]
+    if photos and mpp is None and rows.mpp.isna().all():
+        log.warning(
+            f"{len(photos)} of the slides are photos, which state no scale. Set mpp in {folder / SETTINGS_FILE}."
+        )
     return write_study(
         folder,
+        id=secrets.token_hex(8),
         slides=slides,
         labels=source.model_dump(exclude_defaults=True),
         annotations=annotations,

@@ -1,11 +1,13 @@
 """The layout of data/: slides/, annotations/, labels.csv and splits.csv. It says all that training needs."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
-from ..errors import SlideopsError
+from ..errors import refuse_newer
 from ..slides.discovery import find_slides, with_annotations
 from ..slides.slide import Slide
 from .ledger import Ledger
@@ -57,6 +59,13 @@ def stored_sides(folder: Path) -> dict[str, str]:
 
 
 def _read(folder: Path, name: str) -> pd.DataFrame:
-    if int((folder / FORMAT).read_text(encoding="utf-8")) > FORMAT_VERSION:
-        raise SlideopsError(f"{folder} was written by a newer slideops. Upgrade to open it.")
+    refuse_newer(folder, int((folder / FORMAT).read_text(encoding="utf-8")), FORMAT_VERSION)
     return pd.read_csv(folder / name, dtype=str, keep_default_na=False)
+
+
+def cases_of(entries: Iterable[Entry], by_patient: bool) -> dict[str, list[Entry]]:
+    """What each label belongs to, by its name: a slide, or all the slides of a patient."""
+    cases = defaultdict(list)
+    for entry in entries:
+        cases[entry.patient if by_patient else entry.slide.slide_id].append(entry)
+    return cases

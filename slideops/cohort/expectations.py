@@ -10,9 +10,9 @@ import pandas as pd
 from great_expectations import expectations as expect
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
+from ..names import name_key
 from .gathering import Gathered, Remark
 from .splits import TRAIN
-from .values import patient_key
 
 LEAST_TRAINING_PATIENTS = 2  # of a class: one to learn from while the other is predicted
 
@@ -84,7 +84,7 @@ def find_problems(cohort: Gathered, by_patient: bool) -> list[Remark]:
 
 def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
     """One row of plain facts for each slide, which is what expectations can speak of."""
-    patients, split = rows.patient_id.map(patient_key), rows.split.where(rows.split != "")
+    patients, split = rows.patient_id.map(name_key), rows.split.where(rows.split != "")
     content = [
         slide.digest or str(slide.path) if slide else name
         for slide, name in zip(rows.slide, rows.slide_id, strict=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from ..errors import SlideError
+from ..names import name_key
 from ..progress import log
 from ..slides.discovery import find_slides, with_annotations
 from ..slides.facts import Facts
@@ -17,7 +18,6 @@ from .severity import present_classes, respelled
 from .splits import assign_sides
 from .study import Study
 from .table import read_labels
-from .values import patient_key
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,12 @@ class Remark:
     message: str
     row: int | None = None  # in the lab's table
 
+    @property
+    def subject(self) -> str:
+        return " ".join(filter(None, (self.slide_id, f"(row {self.row})" if self.row else "")))
+
     def __str__(self) -> str:
-        where = " ".join(filter(None, (self.slide_id, f"(row {self.row})" if self.row else "")))
-        return f"{where}: {self.message}" if where else self.message
+        return ": ".join(filter(None, (self.subject, self.message)))
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def gather(study: Study, settle_seconds: float = 0) -> Gathered:
     held = {slide.slide_id: slide for slide in stored_slides(study.data)}
     arriving = [slide for slide in found.slides if slide.changed_within(settle_seconds)]
     ready = {slide.slide_id: slide for slide in set(found.slides) - set(arriving)}
-    slides = with_annotations((held | ready).values(), settings.annotations and study.locate(settings.annotations))
+    slides = with_annotations((held | ready).values(), study.annotations)
     table["slide"] = pd.Series(match_slides(table.slide_id, slides), dtype=object)
 
     listed = {slide.slide_id for slide in match_slides(table.slide_id, found.slides) if slide}
@@ -66,7 +69,7 @@ def gather(study: Study, settle_seconds: float = 0) -> Gathered:
     if new := [name for name in classes if name not in settings.classes]:
         log.warning(f"New class: {', '.join(new)}. Assuming the order {' < '.join(classes)}; state it in study.yaml.")
     sides = assign_sides(rows, stored_sides(study.data), settings.seed)
-    rows["side"] = [sides[patient_key(patient)] for patient in rows.patient_id]
+    rows["side"] = [sides[name_key(patient)] for patient in rows.patient_id]
     return Gathered(rows, sides, classes, left_out)
 
 

@@ -8,26 +8,20 @@ import pandas as pd
 from dvc_objects.fs.system import reflink
 
 from ..errors import SlideopsError
-from ..files import remove, write_text, written
+from ..files import remove, require_room, write_text, written
 from ..progress import tracked
 from ..slides.slide import Slide
 from .dataset import ANNOTATIONS, FORMAT, FORMAT_VERSION, LABELS, SLIDES, SPLITS
 from .gathering import Gathered
 from .ledger import Ledger
 
-_SPARE_BYTES = 200_000_000
-
 
 def take_in(cohort: Gathered, data: Path, ledger: Ledger) -> None:
     rows = cohort.rows.sort_values("slide_id")
     copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide}
     stale = [slide for slide, copy in copies.items() if not _is_current(copy, ledger)]
-    needed, free = sum(slide.bytes for slide in stale), shutil.disk_usage(data.parent).free
-    if stale and needed + _SPARE_BYTES > free:
-        raise SlideopsError(
-            f"Versioning {len(stale)} slide(s) needs {(needed + _SPARE_BYTES) / 1e9:.1f} GB, and {data.parent} has "
-            f"{free / 1e9:.1f} GB free. Make room, or move the study to a larger disk."
-        )
+    size = sum(slide.bytes for slide in stale)
+    require_room(data.parent, size, f"Versioning {len(stale)} slide(s)", "move the study to a larger disk")
     notes = {s.annotations: data / ANNOTATIONS / f"{s.slide_id}{s.annotations.suffix}" for s in copies if s.annotations}
     for original, copy in notes.items():
         if not (copy.exists() and copy.read_bytes() == original.read_bytes()):

@@ -4,9 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+from ..digests import digest_of
 from ..errors import SlideError
-from ..files import digest_of, write_text
+from ..files import write_text
 from ..progress import tracked
 from ..slides.facts import PREPROCESSING_VERSION, Facts
 from ..slides.grid import Layout
@@ -20,7 +22,7 @@ class Ledger:
         self._path = folder / "ledger.json"
         known = json.loads(self._path.read_text(encoding="utf-8")) if self._path.exists() else {}
         self._digests: dict[str, str] = known.get("digests", {})
-        self._facts: dict[str, dict[str, object]] = known.get("facts", {})
+        self._facts: dict[str, dict[str, Any]] = known.get("facts", {})
 
     def digested(self, slide: Slide) -> Slide:
         stamp = slide.stamp
@@ -36,9 +38,7 @@ class Ledger:
         stamps = {slide.path: slide.stamp for slide in slides}
         slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
         results: dict[Slide, tuple[Slide, Facts] | SlideError] = {
-            slide: (slide, Facts(**facts))  # type: ignore[arg-type]
-            for slide in slides
-            if (facts := self._facts.get(_key(slide, layout)))
+            slide: (slide, Facts(**facts)) for slide in slides if (facts := self._facts.get(_key(slide, layout)))
         }
         unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
         try:
@@ -59,5 +59,4 @@ class Ledger:
 
 
 def _key(slide: Slide, layout: Layout) -> str:
-    annotations = slide.annotations and Slide("", slide.annotations).stamp
-    return digest_of(slide.digest, slide.mpp, slide.default_mpp, annotations, asdict(layout), PREPROCESSING_VERSION)
+    return digest_of(slide.digest, *slide.stated, asdict(layout), PREPROCESSING_VERSION)

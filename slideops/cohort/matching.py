@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from ..slides.discovery import slide_id_of
+from ..slides.naming import slide_id_of
 from ..slides.slide import Slide
 
 

@@ -54,6 +54,7 @@ class Schedule(Settings):
 class StudySettings(Settings):
     format_version: Literal[1] = 1
     name: str = Field(pattern=r"^[\w][\w .-]*$", max_length=200)  # of its experiment and registered model
+    id: str | None = None  # shared by its clones, and by no other study of that name
     slides: Path
     labels: TableSource
     annotations: Path | None = None
@@ -72,6 +73,10 @@ class StudySettings(Settings):
     services: Services = Services()
     schedule: Schedule = Schedule()
     synthetic_slides: int | None = Field(None, ge=1)  # the lab is the demo's, and is generated when missing
+
+    @property
+    def by_patient(self) -> bool:
+        return self.labels_belong_to == "patient"
 
     @property
     def region_names(self) -> tuple[str, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from ..files import digest_of
-from .values import patient_key
+from ..digests import digest_of
+from ..names import name_key
 
 TRAIN, TEST, EXTERNAL = "train", "test", "external"
 HELD_OUT = 0.2
@@ -13,7 +13,7 @@ HELD_OUT = 0.2
 
 def assign_sides(rows: pd.DataFrame, stored: Mapping[str, str], seed: int) -> dict[str, str]:
     """Patient key → side. New patients are dealt so that a fifth of those with the same labels are held out."""
-    keys = rows.patient_id.map(patient_key)
+    keys = rows.patient_id.map(name_key)
     given = dict(zip(keys[rows.split != ""], rows.split[rows.split != ""], strict=True))
     sides = given | dict(stored)
     labels = rows.label.groupby(keys).agg(lambda own: tuple(sorted(set(own))))

@@ -1,17 +1,14 @@
 """A study: a folder with study.yaml, the versioned data/, and one ignored folder for all that is derived."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from ..errors import SlideopsError
-from ..files import WORK_FOLDER, write_text
+from ..errors import SlideopsError, refuse_newer
+from ..files import WORK_FOLDER, held, write_text
 from ..settings import explain
 from .columns import TableSource
 from .settings import FORMAT_VERSION, StudySettings
@@ -20,7 +17,7 @@ SETTINGS_FILE = "study.yaml"
 
 _COMMENTS = {
     "slides": "The lab's own files. Each retrain takes in what is new, and never changes them.",
-    "mpp": "Microns per pixel, for slides that do not state it.",
+    "mpp": "Microns per pixel, for those of the lab's slides that do not state it.",
     "labels_belong_to": "slide, or patient: then a patient's slides are judged together.",
     "classes": "From least to most severe. This order was assumed: check it.",
     "recipe": "What `slideops retrain` trains.",
@@ -53,8 +50,8 @@ class Study:
             typed, as_text = yaml.safe_load(path.read_bytes()), yaml.load(path.read_bytes(), _TextLoader)
             if not isinstance(typed, dict):
                 raise SlideopsError(f"{path} holds no settings. Restore it with `git checkout {SETTINGS_FILE}`.")
-            if isinstance(version := typed.get("format_version"), int) and version > FORMAT_VERSION:
-                raise SlideopsError(f"{path} was written by a newer slideops. Upgrade to open it.")
+            if isinstance(version := typed.get("format_version"), int):
+                refuse_newer(path, version, FORMAT_VERSION)
             settings = as_text | {key: typed[key] for key in ("format_version", "recipes") if key in typed}
             return cls(path.parent, StudySettings.model_validate({k: v for k, v in settings.items() if v is not None}))
         except yaml.YAMLError as error:
@@ -64,7 +61,8 @@ class Study:
 
     def save(self) -> None:
         lines = []
-        for key, value in json.loads(self.settings.model_dump_json(exclude_unset=True, exclude_none=True)).items():
+        stated = self.settings.model_dump(mode="json", exclude_unset=True)
+        for key, value in ((key, value) for key, value in stated.items() if value is not None or key in _COMMENTS):
             lines += [f"\n# {_COMMENTS[key]}\n"] if key in _COMMENTS else []
             lines.append(yaml.safe_dump({key: value}, sort_keys=False, allow_unicode=True, width=10_000))
         write_text(self.root / SETTINGS_FILE, "".join(lines))
@@ -77,6 +75,19 @@ class Study:
     def work(self) -> Path:
         (self.root / WORK_FOLDER).mkdir(exist_ok=True)
         return self.root / WORK_FOLDER
+
+    @property
+    def features(self) -> Path:
+        return self.work / "features"
+
+    @property
+    def trials(self) -> Path:
+        """Those of searches that have not ended."""
+        return self.work / "search"
+
+    @property
+    def annotations(self) -> Path | None:
+        return self.settings.annotations and self.locate(self.settings.annotations)
 
     @property
     def table(self) -> TableSource:
@@ -96,12 +107,6 @@ class Study:
         """A path in study.yaml is relative to the study."""
         return self.root / path.expanduser()
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """For whatever changes the study's data or trains on it. The system frees the lock of a killed run."""
-        try:
-            lock = FileLock(self.work / "study.lock").acquire(blocking=False)
-        except Timeout:
-            raise SlideopsError(f"Another run is already training in {self.root}. Wait for it to finish.") from None
-        with lock:
-            yield
+    def exclusive(self) -> AbstractContextManager[None]:
+        """For whatever changes the study's data or trains on it."""
+        return held(self.work / "study.lock", f"Another run is already training in {self.root}. Wait for it to finish.")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..errors import SlideopsError
-from ..slides.focus import BLURRED_BELOW
+from ..progress import grouped
+from ..slides.facts import BLURRED_BELOW, Facts
 from .gathering import Gathered, Remark
 
 _BRIEF = 5
@@ -19,6 +19,11 @@ class Quality:
     inked: bool
     blurred: bool
 
+    @classmethod
+    def of(cls, slide_id: str, facts: Facts) -> "Quality":
+        flags = (facts.ink_fraction > INKED_ABOVE, facts.sharpness < BLURRED_BELOW)
+        return cls(slide_id, facts.tissue_fraction, facts.ink_fraction, facts.sharpness, *flags)
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -31,28 +36,18 @@ class Validation:
     quality: list[Quality]
 
     def lines(self, brief: bool = False) -> list[str]:
-        classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
-        warnings = [
-            f"{q.slide_id}: {q.ink_fraction:.0%} of it is ink, which is left out" for q in self.quality if q.inked
+        checks = [
+            Remark(q.slide_id, f"{q.ink_fraction:.0%} of it is ink, which is left out") for q in self.quality if q.inked
         ]
-        warnings += [f"{q.slide_id}: it is blurred" for q in self.quality if q.blurred]
+        checks += [Remark(q.slide_id, "it is blurred") for q in self.quality if q.blurred]
+        classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
         lines = [f"{self.slides} slides from {self.patients} patients: {classes}."]
-        for heading, items in (("Not used", self.left_out), ("Used, but check", warnings), ("Problems", self.problems)):
-            shown = items[:_BRIEF] if brief else items
-            lines += [f"{heading}:", *(f"  {item}" for item in shown)] if items else []
-            lines += (
-                [f"  and {len(items) - len(shown)} more; see `slideops validate`"] if len(items) > len(shown) else []
-            )
+        for heading, remarks in (("Not used", self.left_out), ("Used, but check", checks), ("Problems", self.problems)):
+            told = grouped((remark.subject, remark.message) for remark in remarks)
+            if brief and len(told) > _BRIEF:
+                told[_BRIEF:] = [f"and {len(told) - _BRIEF} more; see `slideops validate`"]
+            lines += [f"{heading}:", *(f"  {line}" for line in told)] if told else []
         return lines
-
-
-class InvalidCohortError(SlideopsError):
-    def __init__(self, validation: Validation) -> None:
-        super().__init__(validation)
-        self.validation = validation
-
-    def __str__(self) -> str:
-        return f"Validation found {len(self.validation.problems)} problem(s), such as: {self.validation.problems[0]}"
 
 
 def validate(cohort: Gathered, by_patient: bool) -> Validation:
@@ -61,17 +56,6 @@ def validate(cohort: Gathered, by_patient: bool) -> Validation:
     rows = cohort.rows
     nothing = [Remark(None, "no row of the table has a slide, a patient and a label")]
     problems = find_problems(cohort, by_patient) if len(rows) else nothing
-    quality = [
-        Quality(
-            name,
-            f.tissue_fraction,
-            f.ink_fraction,
-            f.sharpness,
-            f.ink_fraction > INKED_ABOVE,
-            f.sharpness < BLURRED_BELOW,
-        )
-        for name, f in zip(rows.slide_id, rows.facts, strict=True)
-        if f
-    ]
+    quality = [Quality.of(row.slide_id, row.facts) for row in rows.itertuples() if row.facts]
     classes = {name: int((rows.label == name).sum()) for name in cohort.classes}
     return Validation(not problems, len(rows), rows.patient_id.nunique(), classes, problems, cohort.left_out, quality)

@@ -27,10 +27,6 @@ def label_key(text: str) -> str:
     return re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", tidy)
 
 
-def patient_key(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
 def classes_of(cells: Iterable[str]) -> dict[str, str]:
     """Each cell's class, in its commonest spelling, or "" where the cell gives none."""
     counts = Counter(cells)

@@ -1,34 +1,15 @@
-"""Data versions: DVC holds the content, and git the history of data.dvc."""
+"""Data versions: DVC holds the content, and data.dvc names the current one."""
 
-import subprocess
 from pathlib import Path
 
 import yaml
 from filelock import BaseFileLock, FileLock
 
-from ..errors import SlideopsError
-from ..files import WORK_FOLDER, remove, sweep_partials, write_text
+from ..files import remove, sweep_partials, write_text
 from ..progress import log
 from .dataset import LABELS
-from .study import SETTINGS_FILE, Study
-
-POINTER = "data.dvc"
-_OWN_FILES = (SETTINGS_FILE, POINTER, ".gitignore", ".dvc/config", ".dvc/.gitignore")
-
-
-def create_repository(study: Study) -> None:
-    if not (study.root / ".git").exists():
-        _git(study, "init", "--quiet")
-    ignore = study.root / ".gitignore"
-    kept = ignore.read_text(encoding="utf-8") if ignore.exists() else ""
-    write_text(ignore, f"{kept}\n/{WORK_FOLDER}/\n/data\n/lab/\n/results/\n".lstrip())
-    # All that `dvc init` writes. Links keep one copy of each slide between data/ and the cache.
-    write_text(study.root / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
-    write_text(
-        study.root / ".dvc/config",
-        '[core]\n    analytics = false\n    check_update = false\n[cache]\n    type = "reflink,hardlink,copy"\n',
-    )
-    commit(study, "Start the study")
+from .repository import POINTER, commit
+from .study import Study
 
 
 def pinned_version(study: Study) -> str | None:
@@ -97,25 +78,3 @@ def export_version(study: Study, version: str, folder: Path) -> None:
     with data_lock(study), opened(study) as cache:
         sweep_partials(study.work / "versions")
         cache.export(version, folder)
-
-
-def commit(study: Study, message: str) -> None:
-    """Only the study's own files, whatever else the user has changed or staged."""
-    if not (study.root / ".git").exists():
-        return  # an unpacked archive of a study still versions its data, without a history
-    files = [name for name in _OWN_FILES if (study.root / name).exists()]
-    if _git(study, "status", "--porcelain", "--", *files):
-        _git(study, "add", "--force", "--", *files)
-        known = subprocess.run(["git", "config", "user.email"], cwd=study.root, capture_output=True, check=False).stdout
-        author = [] if known else ["-c", "user.name=slideops", "-c", "user.email=slideops@localhost"]
-        _git(study, *author, "commit", "--quiet", "--message", message, "--", *files)
-
-
-def _git(study: Study, *arguments: str) -> str:
-    # In a session of its own and never killed, so that stopping slideops cannot leave git's index locked.
-    command, pipe = ["git", *arguments], subprocess.PIPE
-    with subprocess.Popen(command, cwd=study.root, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as git:
-        output, complaint = git.communicate()
-    if git.returncode:
-        raise SlideopsError(f"git failed in {study.root}: {complaint.strip()}")
-    return output

@@ -16,10 +16,16 @@ def device_for(settings: FeatureSettings) -> torch.device:
     return torch.device("cpu") if settings.precision == "int8" else best_device()
 
 
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
 def fastest_float(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if has_bf16(device) else torch.float32
 
 
 @contextmanager
@@ -34,9 +40,9 @@ def pinned(memory: NDArray[np.uint8]) -> Iterator[None]:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
+def threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

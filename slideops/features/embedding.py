@@ -1,9 +1,7 @@
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..slides.slide import Slide
 from .store import Embedded, Store
-
-Embedder = Callable[[Sequence[Slide], Store, Sequence[float]], Iterator[Embedded]]
 
 
 def embed(slides: Sequence[Slide], store: Store, sizes: Sequence[float]) -> Iterator[Embedded]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import SlideopsError
-from ..slides.workers import usable_cores
+from ..parallel import usable_cores
 from .cells import Cells, Preparation
 from .device import device_for, fastest_float, finish_work
 from .pooling import Pooled

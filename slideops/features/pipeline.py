@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import SlideError
+from ..parallel import ahead
 from ..slides.blocks import blocks_of
 from ..slides.grid import widest_block
 from ..slides.slide import Slide
 from ..slides.survey import Survey, identify, survey
-from ..slides.workers import ahead
 from .cells import Cells
-from .device import device_for, one_thread
+from .device import device_for, threads
 from .encoder import Encoder
 from .loader import Loader
 from .meter import Meter
@@ -88,7 +88,7 @@ class Pipeline:
     def run(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
         """One result for each slide, in order. `sizes` are those of the store's cell sizes that are wanted."""
         self._store = replace(self._store, folder=folder)
-        with one_thread():  # the cores are for the lanes and the readers
+        with threads(1):  # the cores are for the lanes and the readers
             yield from self._run(slides, sizes)
 
     def _run(self, slides: Sequence[Slide], sizes: Sequence[float]) -> Iterator[Embedded]:

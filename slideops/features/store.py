@@ -1,64 +1,20 @@
-"""Feature files: one HDF5 file for each slide and cell size, keyed by all that went into it."""
+"""Where feature files are kept, each keyed by all that went into it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import h5py
-import numpy as np
-from numpy.typing import NDArray
 
+from ..digests import digest_files, digest_of
 from ..errors import SlideError, SlideopsError
-from ..files import digest_files, digest_of, file_name
+from ..files import file_name
 from ..slides.facts import PREPROCESSING_VERSION, Facts
 from ..slides.grid import Layout
 from ..slides.slide import Slide
+from .reading import opened, read_facts
 from .settings import FeatureSettings
 from .weights import Weights
-
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Bag:
-    """The cells of one feature file."""
-
-    features: NDArray[np.floating]
-    coords: NDArray[np.int64]  # x, y at level 0
-    places: NDArray[np.int64]  # row, column
-    side: int  # level-0 pixels
-
-
-def read_bag(path: Path, cells: int | None = None) -> Bag:
-    """With `cells`, the features of only that many."""
-    with _opened(path) as file:
-        coords = file["coords"]
-        return Bag(file["features"][:cells], coords[:], file["places"][:], int(coords.attrs["patch_size_level0"]))
-
-
-def read_sample(path: Path, cells: int) -> NDArray[np.floating]:
-    """The features of at most that many evenly spaced cells."""
-    with _opened(path) as file:
-        features = file["features"]
-        return np.asarray(features[:: -(-len(features) // cells)])
-
-
-def read_mean(path: Path) -> NDArray[np.float32]:
-    with _opened(path) as file:
-        return np.asarray(file["mean"])
-
-
-def read_facts(path: Path) -> Facts:
-    with _opened(path) as file:
-        return Facts(**json.loads(file.attrs["facts"]))
-
-
-def _opened(path: Path) -> h5py.File:
-    file = h5py.File(path, "r", locking=False)
-    if file.attrs.get("format_version", 0) > FORMAT_VERSION:
-        raise SlideopsError(f"{path} was written by a newer slideops. Upgrade to read it.")
-    return file
 
 
 @dataclass(frozen=True)
@@ -67,6 +23,15 @@ class Embedded:
     files: dict[float, Path] = field(default_factory=dict)  # by cell size
     error: SlideError | None = None
     fresh: bool = False  # the encoder ran on it, as against finding it in the store
+
+    @property
+    def finest(self) -> Path:
+        """The file of the smallest cells."""
+        return self.files[min(self.files)]
+
+    @property
+    def facts(self) -> Facts:
+        return read_facts(self.finest)
 
 
 @dataclass(frozen=True)
@@ -101,7 +66,7 @@ class Store:
         if not (self.by_slide_id and path.exists()):
             return path.exists()
         if h5py.is_hdf5(path):
-            with _opened(path) as file:
+            with opened(path) as file:
                 if "key" in file.attrs:
                     return bool(file.attrs["key"] == key)
         raise SlideopsError(f"{path} was not written by slideops and would be overwritten. Choose another folder.")

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ..files import written
 from ..slides.facts import Facts
 from ..slides.grid import Grid
+from .reading import FORMAT_VERSION
 from .settings import FeatureSettings
-from .store import FORMAT_VERSION
 
 _CELLS_TO_A_WRITE = 4096
 

@@ -7,13 +7,15 @@ from ..models.recipes import recipe_names
 from ..progress import log
 from ..services.cluster import Cluster
 from ..services.registry import Registry
-from ..training.comparison import FLOORS, Comparison, Contender, contend, draw_up
+from ..training.comparison import Comparison, draw_up
 from ..training.comparison_page import render_comparison
+from ..training.contender import Contender, contend
 from ..training.plan import Plan, study_recipe
+from ..training.standings import FLOORS
 from ..training.tracking import parent_run
-from ..training.train import job_for
+from .embedding import embed
 from .steps import publish, step, study_flow
-from .versioning import current_dataset, embed
+from .versioning import current_dataset
 
 
 @study_flow
@@ -33,10 +35,7 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
                 try:
                     plan = Plan.of(study, dataset, name, recipe)
                     prepared = step(embed, study, dataset, plan, cluster)
-                    trials = study.work / "search" / plan.key(prepared.weights, prepared.failed)
-                    contenders.append(
-                        step(contend, plan, job_for(plan, prepared.cases, prepared.weights), run, trials, cluster)
-                    )
+                    contenders.append(step(contend, plan, prepared.job, run, study.trials / prepared.key, cluster))
                 except SlideopsError as error:
                     skipped[name] = str(error)
                     log.warning(f"{name} could not run: {error}")
@@ -44,6 +43,6 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
             html = render_comparison(comparison, contenders)
             run.log_text("comparison.html", html)
             write_text(comparison.page, html)
-        remove(study.work / "search")
+        remove(study.trials)
     publish("comparison", "Recipes compared", comparison.lines())
     return comparison

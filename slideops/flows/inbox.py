@@ -7,9 +7,9 @@ from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..serving.batch import score_batch
 from ..serving.inbox import Batch, Inbox
+from ..serving.items import Item
 from ..serving.loading import StoredModel
 from ..serving.output import Output
-from ..serving.sources import Item
 from ..slides.discovery import with_annotations
 from .steps import publish, step, study_flow
 
@@ -19,10 +19,10 @@ def score_inbox(folder: Path) -> None:
     """Score the inbox's new slides with the champion. The run fails if any of them does, so that someone looks."""
     study = Study.open(folder)
     inbox, registry, failures = Inbox(study), Registry(study), 0
-    if not (champion := registry.champion()):
+    if not (champion := registry.champion_number()):
         log.warning("The study has no champion yet, so the inbox waits.")
         return
-    for batch in inbox.batches(str(champion.version)):
+    for batch in inbox.batches(str(champion)):
         failed = _score(registry, batch) if batch.slides else []
         inbox.close(batch, failed)
         failures += len(failed)
@@ -33,8 +33,7 @@ def score_inbox(folder: Path) -> None:
 def _score(registry: Registry, batch: Batch) -> list[str]:
     """Returns the keys of the slides that failed."""
     study, stored = registry.study, step(StoredModel.named, registry, batch.version)
-    regions = study.settings.annotations if stored.manifest["features"]["region"] else None
-    slides = with_annotations(batch.slides.values(), regions and study.locate(regions))
+    slides = with_annotations(batch.slides.values(), study.annotations if stored.needs_regions else None)
     output = Output(batch.folder, stored.identity)
     with output.claimed(), Cluster(study) as cluster:
         summary = step(score_batch, stored, [Item(slide) for slide in slides], output, cluster)

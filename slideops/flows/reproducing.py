@@ -11,9 +11,9 @@ from ..models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes
 from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..training.plan import Plan
-from .retraining import search_and_register
+from .embedding import embed
+from .registering import search_and_register
 from .steps import step, study_flow
-from .versioning import embed
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def reproduce(folder: Path, version: str) -> Reproduced:
         if not data.exists():
             step(export_version, study, plan.dataset_version, data)
         prepared = step(embed, study, Dataset.read(data, plan.dataset_version, Ledger(study.work)), plan, cluster)
-        again = step(search_and_register, registry, plan, prepared, cluster, {"reproduces": str(original.version)})
+        again = step(search_and_register, registry, prepared, cluster, {"reproduces": str(original.version)})
     before, now = (
         read_outcomes(registry.artifact(v, OUT_OF_FOLD), plan.classes).probabilities for v in (original, again)
     )

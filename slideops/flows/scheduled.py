@@ -13,6 +13,7 @@ from ..errors import SlideopsError
 from ..progress import log
 from ..services.reaper import scratch_space, spare_children
 from ..serving.inbox import Inbox
+from ..startup import collect_less_often
 
 RETRAIN, SCORE = "retrain", "score-inbox"
 
@@ -58,6 +59,7 @@ def _run(folder: Path, name: str, run_id: UUID) -> None:
 
 
 if __name__ == "__main__":
+    collect_less_often()
     spare_children()
     with scratch_space():
         _run(Path(sys.argv[1]), sys.argv[2], UUID(sys.argv[3]))

@@ -1,9 +1,7 @@
 import sys
 
-from filelock import FileLock, Timeout
-
 from ..cohort.study import Study
-from ..errors import SlideopsError
+from ..files import held
 from ..privacy import redacted
 from ..progress import log
 from ..services.orchestration import orchestrated
@@ -13,10 +11,7 @@ from . import scheduled
 
 def serve_schedules(study: Study, port: int) -> None:
     timetable = scheduled.timetable(study)
-    try:
-        lock = FileLock(study.work / "schedule.lock").acquire(blocking=False)
-    except Timeout:
-        raise SlideopsError(f"`slideops schedule` is already serving {study.root}.") from None
+    lock = held(study.work / "schedule.lock", f"`slideops schedule` is already serving {study.root}.")
     with lock, orchestrated(study, scheduling=port) as server:
         for name, (cron, first) in timetable.items():
             log.info(f"{name} runs at '{cron}', next on {first:%Y-%m-%d %H:%M} {study.settings.schedule.timezone}.")

@@ -5,9 +5,10 @@ from ..cohort.table import read_batch_table
 from ..services.cluster import Cluster
 from ..services.registry import CHAMPION, Registry
 from ..serving.batch import score_batch
+from ..serving.downloads import local_sources
+from ..serving.items import described
 from ..serving.loading import StoredModel
 from ..serving.output import Output
-from ..serving.sources import described, local_sources
 from ..serving.summary import Summary
 from ..slides.discovery import slides_in, with_annotations
 from .steps import publish, step, study_flow
@@ -28,8 +29,7 @@ def score(
     table = labels and read_batch_table(labels, study.settings.labels.label_column)
     stored = step(StoredModel.named, Registry(study), model)
     output = Output(out, stored.identity)
-    if annotations is None and stored.manifest["features"]["region"] and study.settings.annotations:
-        annotations = study.locate(study.settings.annotations)
+    annotations = annotations or (study.annotations if stored.needs_regions else None)
     with output.claimed(), Cluster(study) as cluster:
         slides = slides_in(step(local_sources, sources, output.work / "downloads"), mpp, skipping=out / "heatmaps")
         items = described(with_annotations(slides, annotations), table, stored.classes)

@@ -3,8 +3,9 @@ from pathlib import Path
 from ..cohort import validation
 from ..cohort.gathering import Gathered, gather
 from ..cohort.study import Study
-from ..cohort.validation import InvalidCohortError, Validation
+from ..cohort.validation import Validation
 from ..cohort.versions import restore_data
+from ..errors import InvalidCohortError
 from ..files import written
 from .steps import publish, step, study_flow
 
@@ -31,7 +32,7 @@ def prepare(study: Study) -> None:
 
 def checked(study: Study, settle_seconds: float = 0) -> tuple[Gathered, Validation]:
     cohort = step(gather, study, settle_seconds)
-    result = step(validation.validate, cohort, study.settings.labels_belong_to == "patient")
+    result = step(validation.validate, cohort, study.settings.by_patient)
     publish("validation", f"Validation {'passed' if result.ok else 'failed'}", result.lines())
     if not result.ok:
         raise InvalidCohortError(result)

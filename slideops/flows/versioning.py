@@ -1,38 +1,21 @@
-"""The first half of every flow that trains: validate, version, embed."""
-
-from dataclasses import dataclass
+"""The data version that a flow works on."""
 
 from ..cohort.dataset import Dataset
 from ..cohort.intake import take_in
 from ..cohort.ledger import Ledger
-from ..cohort.splits import TRAIN
 from ..cohort.study import Study
 from ..cohort.versions import data_lock, folder_of, pinned_version, record_version
 from ..errors import SlideopsError
-from ..features.store import Store
-from ..features.weights import Weights, fetch_weights
 from ..files import sweep_partials
-from ..models.method import Case
 from ..progress import log
-from ..services.cluster import Cluster
-from ..services.embedding import embed_dataset
-from ..training.plan import Plan
 from .steps import step
 from .validating import checked, prepare
-
-
-@dataclass(frozen=True)
-class Prepared:
-    cases: list[Case]  # of the training side
-    weights: Weights
-    embedded: int  # slides that the encoder ran on
-    failed: dict[str, str]  # slide → why it could not be embedded
 
 
 def current_dataset(study: Study, settle_seconds: float = 0) -> Dataset:
     """Takes in what is new in the lab. The caller holds the study's lock."""
     with data_lock(study):
-        for folder in (study.data, study.work / "search", study.work / "features"):
+        for folder in (study.data, study.trials, study.features):
             sweep_partials(folder)
         step(prepare, study)
         if study.is_clone_away_from_its_lab and pinned_version(study):
@@ -51,12 +34,3 @@ def pinned_dataset(study: Study) -> Dataset:
     if not (version := pinned_version(study)) or not study.data.exists():
         raise SlideopsError("The study has no data version here yet. Run `slideops retrain`.")
     return Dataset.read(folder_of(study, version), version, Ledger(study.work))
-
-
-def embed(study: Study, dataset: Dataset, plan: Plan, cluster: Cluster) -> Prepared:
-    weights = fetch_weights(plan.recipe.embedding)
-    store = Store(study.work / "features", plan.recipe.embedding, weights)
-    results = embed_dataset([entry.slide for entry in dataset.entries], store, cluster)
-    failed = {result.slide.slide_id: str(result.error) for result in results if result.error}
-    training = [(entry, result) for entry, result in zip(dataset.entries, results, strict=True) if entry.side == TRAIN]
-    return Prepared(plan.cases(training), weights, sum(result.fresh for result in results), failed)

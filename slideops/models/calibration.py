@@ -1,6 +1,9 @@
 """From a method's scores to probabilities and a call, fitted on out-of-fold scores alone."""
 
+from bisect import bisect_left
+
 import numpy as np
+from scipy.special import log_softmax, softmax
 
 from ..settings import Settings
 from .method import Scores
@@ -17,7 +20,7 @@ class Calibration(Settings):
     def fit(
         cls, scores: Scores, labels: Integers, positive: int = -1, sensitivity: float | None = None
     ) -> "Calibration":
-        temperature = float(_TEMPERATURES[_losses(scores, labels).mean(axis=1).argmin()])
+        temperature = _best_temperature(scores, labels)[0]
         offsets = np.zeros(scores.shape[1])
         if sensitivity is not None:
             margins = np.sort((2 * scores[:, positive] - scores.sum(axis=1))[labels == positive]) / temperature
@@ -28,27 +31,27 @@ class Calibration(Settings):
         return cls(temperature=temperature, offsets=tuple(offsets))
 
     def probabilities(self, scores: Scores) -> Floats:
-        return np.exp(log_softmax(scores / self.temperature))
+        return np.asarray(softmax(scores / self.temperature, axis=-1))
 
     def support(self, scores: Scores) -> Floats:
         """The probabilities with the threshold moved to a half. The largest is the call."""
-        return np.exp(log_softmax(scores / self.temperature + self.offsets))
+        return np.asarray(softmax(scores / self.temperature + self.offsets, axis=-1))
 
 
 def balanced_loss(scores: Scores, labels: Integers) -> float:
     """What the search minimises: log loss at the best temperature, with the classes weighing the same."""
-    weights = 1 / np.bincount(labels)[labels]
-    return float(np.average(_losses(scores, labels), axis=1, weights=weights).min())
+    return _best_temperature(scores, labels, 1 / np.bincount(labels)[labels])[1]
 
 
-def log_softmax(scores: Scores) -> Floats:
-    shifted = scores - scores.max(axis=-1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
-
-
-def _losses(scores: Scores, labels: Integers) -> Floats:
-    """temperature, case."""
+def _best_temperature(scores: Scores, labels: Integers, weights: Floats | None = None) -> tuple[float, float]:
+    """With its log loss."""
     classes = scores.shape[1]
     doubt = 1 / (len(labels) + 2)  # the rule of succession: a small cohort with no error must not claim certainty
     targets = np.where(np.eye(classes, dtype=bool)[labels], 1 - doubt, doubt / (classes - 1))
-    return np.stack([-(targets * log_softmax(scores / temperature)).sum(axis=1) for temperature in _TEMPERATURES])
+
+    def loss(step: int) -> float:
+        return float(np.average(-(targets * log_softmax(scores / _TEMPERATURES[step], 1)).sum(1), weights=weights))
+
+    # The loss falls and then rises, so the turn can be found by halving.
+    best = bisect_left(range(len(_TEMPERATURES) - 1), True, key=lambda step: loss(step + 1) >= loss(step))
+    return float(_TEMPERATURES[best]), loss(best)

@@ -10,10 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from ..errors import SlideError
+from ..parallel import ahead
 from ..slides.pixels import read_box, read_squares
 from ..slides.readers.base import Box, Pixels
 from ..slides.slide import Slide
-from ..slides.workers import Readers, ahead
+from ..slides.workers import Readers
 from .method import Method, P
 from .metrics import Floats, Integers
 

@@ -9,7 +9,7 @@ from timm.models import ResNet, ResNetV2
 from torch import Tensor, nn
 
 from ..errors import SlideopsError
-from ..features.device import best_device
+from ..features.device import best_device, has_bf16
 from ..slides.readers.base import Pixels
 from .attention import GridAttention
 from .method import Context
@@ -26,7 +26,7 @@ class Ensemble(nn.Module):
         network: Any = context.weights.network()
         early, last = _stages(network, context.weights.config["architecture"])
         self.device = best_device()
-        self._bf16 = context.features.precision != "fp32" and _has_bf16(self.device)
+        self._bf16 = context.features.precision != "fp32" and has_bf16(self.device)
         self._mean, self._std = (255 * torch.tensor(context.weights.config[k]).to(self.device) for k in ("mean", "std"))
         self.trunk = nn.Sequential(*([] if train_all else early)).requires_grad_(False)
         tail = nn.Sequential(*(early if train_all else []), *last)
@@ -85,9 +85,3 @@ def _stages(network: Any, name: str) -> tuple[Sequence[nn.Module], Sequence[nn.M
         f"This recipe trains a ResNet, and the encoder '{name}' is not one. "
         "Set the recipe's `features.encoder` to one, such as resnet18.tv_in1k."
     )
-
-
-def _has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())

@@ -1,12 +1,14 @@
 """Whether a slide is like those that a model was trained on, and if not, how it differs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..features.store import Embedded, read_facts, read_mean
-from ..slides.focus import BLURRED_BELOW
+from ..features.reading import read_mean
+from ..features.store import Embedded
+from ..slides.facts import BLURRED_BELOW
 from .metrics import Floats, Integers
 
 _COMPONENTS = 64
@@ -53,9 +55,9 @@ class Familiarity:
     @classmethod
     def fit(cls, slides: Sequence[Embedded], folds: Integers) -> "Familiarity":
         """Limits are set on patients whom each fold has not seen, since seen ones are always nearer."""
-        step = -(-len(slides) // _MOST_SLIDES)
+        step = math.ceil(len(slides) / _MOST_SLIDES)
         slides, folds, (finest, *coarser) = slides[::step], folds[::step], sorted(slides[0].files)
-        facts = [read_facts(slide.files[finest]) for slide in slides]
+        facts = [slide.facts for slide in slides]
         means, colours = _means(slides, finest), np.array([fact.colour for fact in facts])
         # Larger cells show what the smallest would look like on a slide with the wrong scale.
         doubling = (_means(slides, coarser[0]) - means) / np.log2(coarser[0] / finest) if coarser else means * 0
@@ -73,9 +75,8 @@ class Familiarity:
 
     def judge(self, slide: Embedded) -> tuple[float, list[str]]:
         """The distance of its tissue from the training slides, where 1 is the limit, and every reason for doubt."""
-        file = slide.files[min(slide.files)]
-        facts = read_facts(file)
-        tissue, colour, scale = self._measures(read_mean(file).astype(float), np.array(facts.colour)) / self.limits[:3]
+        facts, mean = slide.facts, read_mean(slide.finest).astype(float)
+        tissue, colour, scale = self._measures(mean, np.array(facts.colour)) / self.limits[:3]
         reasons = {
             f"its tissue is {tissue:.1f} times as far from them as is usual": tissue > 1,
             "its colour is outside their range": colour > 1,

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..errors import SlideopsError
-from ..features.store import read_facts
 from ..settings import Settings
 from .linear import Linear, even_heats
 from .method import Case, Method, Prediction, Scores
@@ -35,7 +34,7 @@ class Majority(Method[Settings]):
 
 class MeanColour(Linear[LinearParams]):
     def _describe(self, cases: Sequence[Case]) -> Floats:
-        facts = ([read_facts(slide.files[min(slide.files)]) for slide in case.slides] for case in cases)
+        facts = ([slide.facts for slide in case.slides] for case in cases)
         return np.stack([np.average([f.colour for f in own], 0, [f.cells for f in own]) for own in facts])
 
 

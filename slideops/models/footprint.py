@@ -7,12 +7,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ..features.store import Embedded, read_bag, read_facts
+from ..features.reading import read_positions
+from ..features.store import Embedded
 from ..slides.facts import Facts
 from ..slides.readers.base import Box
 from ..slides.slide import Slide
 from .cuts import Squares
-from .method import Heat
+from .method import Case, Heat
 from .metrics import Floats, Integers
 
 _SAMPLES = 4  # along each side of a square, to tell how much of it is on tissue
@@ -29,9 +30,8 @@ class Footprint:
 
     @classmethod
     def of(cls, embedded: Embedded) -> "Footprint":
-        cell_um, file = min(embedded.files.items())
-        bag = read_bag(file, 0)
-        return cls(embedded.slide, read_facts(file), bag.coords, bag.places, bag.side, cell_um)
+        cells = read_positions(embedded.finest)
+        return cls(embedded.slide, embedded.facts, cells.coords, cells.places, cells.side, min(embedded.files))
 
     @property
     def box(self) -> Box:
@@ -76,3 +76,8 @@ class Footprint:
             share += np.isfinite(tree.query(centres + offset, p=np.inf, distance_upper_bound=self.side / 2 + 0.5)[0])
         kept = share >= min(least * samples**2, share.max())
         return Squares(self.slide, centres[kept], places[kept], side, angle)
+
+
+def downscaling_of(case: Case, side_um: float, px: int) -> float:
+    """For a method that scales squares of this side to `px`."""
+    return float(np.mean([(Footprint.of(slide).pixels_in(side_um) / px) ** 2 for slide in case.slides]))

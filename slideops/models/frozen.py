@@ -1,5 +1,6 @@
 """Grid attention, or plain pooling, on stored features. All folds train at once."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from itertools import islice
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 
 from ..features.device import best_device
-from ..features.store import read_bag
+from ..features.reading import read_positions
 from .attention import GridAttention
-from .bags import Files, Loaded, Statistics, training_set
+from .bags import Files, Loaded, training_set
 from .losses import member_loss, member_weights
 from .method import Case, Heat, Method, Prediction, Scores
 from .metrics import Integers
 from .params import AttentionParams
+from .statistics import Statistics
 
 
 class FrozenAttention(Method[AttentionParams]):
@@ -31,10 +33,10 @@ class FrozenAttention(Method[AttentionParams]):
         params, seed, device = self.params, self.context.seed, best_device()
         data = training_set(tuple(map(self._files, cases)), seed, device)
         torch.manual_seed(seed)
-        self._build(data.statistics, int(folds.max()) + 1, device)
-        labels = np.array([case.label for case in cases])
-        weights, targets = member_weights(labels, folds).to(device), torch.tensor(labels, device=device)
-        steps = -(-max(params.steps, params.epochs * len(data.groups)) // self.rounds)
+        members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
+        self._build(data.statistics, members, device)
+        weights, targets = member_weights(labels, folds, members).to(device), torch.tensor(labels, device=device)
+        steps = math.ceil(max(params.steps, params.epochs * len(data.groups)) / self.rounds)
         optimiser = self._optimiser()
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps * self.rounds)
         order = _endless_shuffle(len(data.groups), seed)
@@ -63,9 +65,9 @@ class FrozenAttention(Method[AttentionParams]):
         scores = attended.logits[0].mean(0).double().cpu().numpy()
         values, heads = attended.heat(suspect=1 + int(scores[1:].argmax()))
         heats, start = [], 0
-        for bag in (read_bag(file, 0) for file in files):
-            own = slice(start, start := start + len(bag.coords))
-            heats.append(Heat(bag.coords, bag.side, values[own], heads[own] if self.params.heads else None))
+        for cells in map(read_positions, files):
+            own = slice(start, start := start + len(cells.coords))
+            heats.append(Heat(cells.coords, cells.side, values[own], heads[own] if self.params.heads else None))
         return Prediction(scores, heats)
 
     def state(self) -> dict[str, Tensor]:

@@ -1,16 +1,16 @@
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from .metrics import Integers
 
-def member_weights(labels: NDArray[np.int64], folds: NDArray[np.int64]) -> Tensor:
+
+def member_weights(labels: Integers, folds: Integers, members: int) -> Tensor:
     """case, member: zero on a member's own fold, and otherwise such that classes weigh the same. Columns average 1."""
-    trains = folds[:, None] != np.arange(folds.max() + 1)
-    counts = np.stack([np.bincount(labels[rows], minlength=labels.max() + 1) for rows in trains.T], axis=1)
-    weights = trains / np.maximum(counts[labels], 1)
-    return torch.tensor(weights / weights.mean(axis=0), dtype=torch.float32)
+    trains = folds[:, None] != np.arange(members)
+    weights = trains / np.stack([np.bincount(labels, own) for own in trains.T], axis=1)[labels].clip(min=1)
+    return torch.tensor(weights * len(labels) / weights.sum(axis=0).clip(min=1), dtype=torch.float32)
 
 
 def member_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

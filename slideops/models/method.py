@@ -82,6 +82,10 @@ class Method(ABC, Generic[P]):
         """After `fit`: the out-of-fold scores of each rule that it chose among."""
         return {}
 
+    def shares(self) -> NDArray[np.float64] | None:
+        """After `fit`, if it classifies patches: the share of each case's that were called diseased, out of fold."""
+        return None
+
     @abstractmethod
     def fit(self, cases: Sequence[Case], folds: NDArray[np.int64]) -> Iterator[Scores]:
         """Train member k on the cases outside fold k, and yield every case's out-of-fold scores after each round.

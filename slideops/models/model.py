@@ -11,10 +11,11 @@ import numpy as np
 from pydantic import JsonValue
 from safetensors import numpy as numpy_files
 
-from ..errors import SlideopsError
+from ..digests import digest_of
+from ..errors import refuse_newer
 from ..features.settings import FeatureSettings
 from ..features.weights import Weights
-from ..files import digest_of
+from ..names import name_key
 from ..settings import Settings
 from .calibration import Calibration
 from .familiarity import Familiarity
@@ -45,7 +46,7 @@ class Manifest(Settings):
 
 
 def patient_mark(patient: str) -> str:
-    return digest_of("patient", patient.casefold())
+    return digest_of("patient", name_key(patient))
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,7 @@ def joined_prediction(methods: Sequence[Method[Any]], weights: Sequence[float], 
 
 def read_manifest(folder: Path) -> Manifest:
     stored = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-    if stored["format_version"] > FORMAT_VERSION:
-        raise SlideopsError("This model was made by a newer slideops. Upgrade to use it.")
+    refuse_newer("This model", stored["format_version"], FORMAT_VERSION)
     return Manifest.model_validate(stored)
 
 

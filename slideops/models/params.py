@@ -67,9 +67,7 @@ class WindowParams(TuningParams):
     side_um: CellSize = 112.0
     overlap: float = Field(0.5, ge=0, le=0.75)
     crops: int = Field(32, ge=1)  # of each class from each slide, each epoch
-    windows: tuple[PositiveInt, ...] = Field(
-        (1, 2, 4), min_length=1
-    )  # how many must pass a threshold; the best is used
+    windows: tuple[PositiveInt, ...] = Field((1, 2, 4), min_length=1)  # how many must pass; the best is used
 
 
 class LinearParams(Settings):

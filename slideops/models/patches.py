@@ -1,5 +1,6 @@
 """The patch arms of Czyzewski et al. 2021: a patch takes its image's label."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import get_args
 
@@ -39,5 +40,5 @@ class Patches(Voting[PatchParams]):
         return lambda rng: [
             Example([patch], case.label, fold)
             for grid, case, fold in sources
-            for patch in grid.one_by_one(-(-self.params.patches // len(case.slides)), rng)
+            for patch in grid.one_by_one(math.ceil(self.params.patches / len(case.slides)), rng)
         ]

@@ -1,5 +1,7 @@
 """From the parts of a case to its scores. The largest score is the rule's decision, and the rest are graded."""
 
+import math
+
 import numpy as np
 from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import pdist
@@ -64,7 +66,7 @@ def fit_thresholds(evidence: Floats, labels: Integers) -> Floats:
 def _larger_cluster(probabilities: Floats) -> Floats:
     """Ward's linkage. Of two groups of one size, the one that is less sure of the mildest class."""
     ranked = probabilities[np.argsort(probabilities[:, 0], kind="stable")]
-    sample = ranked[:: -(-len(ranked) // _MOST_CLUSTERED)]
+    sample = ranked[:: math.ceil(len(ranked) / _MOST_CLUSTERED)]
     if len(sample) == 1:
         return sample
     second = cut_tree(ward(pdist(sample)), 2)[:, 0] == 1

@@ -10,8 +10,8 @@ from scipy.special import softmax
 
 from ..errors import SlideError
 from ..features.store import Embedded
+from ..parallel import ahead
 from ..slides.readers.base import Box
-from ..slides.workers import ahead
 from .cooccurrence import read_texture, texture_features
 from .cuts import PixelMethod, result_of
 from .footprint import Footprint

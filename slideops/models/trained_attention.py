@@ -8,7 +8,7 @@ import torch
 from scipy.special import softmax
 
 from .cuts import Squares
-from .footprint import Footprint
+from .footprint import Footprint, downscaling_of
 from .method import Case, Heat, Prediction, Scores
 from .metrics import Floats, Integers
 from .params import GridParams
@@ -35,8 +35,7 @@ class TrainedAttention(Tuned[GridParams]):
         return self._predict(case, None)
 
     def downscaling(self, case: Case) -> float:
-        sides = np.array([Footprint.of(slide).pixels_in(self.params.side_um) for slide in case.slides])
-        return float(np.mean((sides / self.params.px) ** 2))
+        return downscaling_of(case, self.params.side_um, self.params.px)
 
     def _moved(self, footprint: Footprint, rng: np.random.Generator) -> Squares:
         params = self.params

@@ -14,6 +14,7 @@ from .attention import Attended
 from .batch import Batch, neighbours_of
 from .cuts import Cut, PixelMethod, chunks_of, read_chunks
 from .ensemble import Ensemble, members_in
+from .losses import member_weights
 from .metrics import Floats, Integers
 from .params import TuningParams
 
@@ -92,7 +93,8 @@ class Tuned(PixelMethod[T]):
 
     def _gradients(self, examples: Sequence[Example]) -> Iterator[float]:
         """For each batch in turn, add its gradients to the members' and yield its loss."""
-        weights = _balanced(examples, len(self._ensemble.heads)).to(self._ensemble.device) / self.params.batch
+        labels, folds = np.array([(example.label, example.fold) for example in examples]).T
+        weights = member_weights(labels, folds, len(self._ensemble.heads)).to(self._ensemble.device) / self.params.batch
         steps = [list(self._groups(examples, start)) for start in range(0, len(examples), self.params.batch)]
         # A group of several chunks is read twice.
         pixels = self._read(c for step in steps for _, chunks in step for c in chunks * min(len(chunks), 2))
@@ -173,11 +175,3 @@ class Tuned(PixelMethod[T]):
 
     def _read(self, chunks: Iterable[Sequence[Cut]]) -> Iterator[Pixels]:
         return read_chunks(chunks, self._readers, self.params.px)
-
-
-def _balanced(examples: Sequence[Example], members: int) -> Tensor:
-    """example, member: zero on a member's own fold, and classes weigh the same. A fold may have no example."""
-    labels, folds = np.array([(example.label, example.fold) for example in examples]).T
-    trains = folds[:, None] != np.arange(members)
-    weights = trains / np.stack([np.bincount(labels, own) for own in trains.T], axis=1)[labels].clip(min=1)
-    return torch.tensor(weights * len(examples) / weights.sum(axis=0).clip(min=1), dtype=torch.float32)

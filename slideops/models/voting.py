@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .calibration import balanced_loss
 from .cuts import Squares
-from .footprint import Footprint
+from .footprint import Footprint, downscaling_of
 from .method import Case, Heat, Prediction, Scores
 from .metrics import Floats, Integers
 from .params import PatchParams, WindowParams
@@ -49,7 +49,9 @@ class Voting(Tuned[V]):
         members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
         self._train(self._examples(cases, folds), members)
         logits = (self._look(case, fold)[1][0] for case, fold in zip(cases, folds, strict=True))
-        evidence: Floats = np.stack(list(map(self._evidence, logits)))
+        found = [(self._evidence(own), np.mean(own.argmax(axis=1) > 0)) for own in logits]
+        evidence: Floats = np.stack([own for own, _ in found])
+        self._shares: Floats = np.array([share for _, share in found])
         names = list(self._rules)
         self._thresholds, self._chosen = np.zeros((members, *evidence.shape[1:])), np.zeros(members, np.int64)
         scores = np.empty_like(evidence)
@@ -79,9 +81,11 @@ class Voting(Tuned[V]):
     def variants(self) -> dict[str, Scores]:
         return self._variants
 
+    def shares(self) -> Floats:
+        return self._shares
+
     def downscaling(self, case: Case) -> float:
-        sides = np.array([Footprint.of(slide).pixels_in(self.params.side_um) for slide in case.slides])
-        return float(np.mean((sides / self.params.px) ** 2))
+        return downscaling_of(case, self.params.side_um, self.params.px)
 
     def state(self) -> dict[str, Tensor]:
         return super().state() | {"thresholds": torch.tensor(self._thresholds), "chosen": torch.tensor(self._chosen)}

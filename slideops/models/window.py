@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from ..errors import SlideopsError
 from ..features.store import Embedded
 from ..slides.annotations.region import region_class
-from ..slides.survey import regions_of
+from ..slides.overview import regions_of
 from .cuts import Squares, result_of
 from .footprint import Footprint
 from .method import Case

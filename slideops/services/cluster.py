@@ -1,10 +1,6 @@
-"""Ray: the cluster that is named, or a private one on this machine."""
+"""The machines that Ray offers, and work that is spread over them."""
 
-import logging
-import os
-import secrets
-import signal
-import site
+import math
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,19 +13,17 @@ from platformdirs import user_cache_path
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
+from ..parallel import ahead
 from ..progress import log
-from ..slides.workers import ahead, usable_cores
-from . import probes
 from .addresses import ray_address
 from .parcels import Courier, Parcel
-from .reaper import reaped
+from .ray_session import environment, joined, private_ray
 
 S = TypeVar("S")
 T = TypeVar("T")
 R = TypeVar("R")
 
 _LARGEST_CHUNK = 32
-_TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
 
 
 class Cluster:
@@ -50,7 +44,7 @@ class Cluster:
     @cached_property
     def nodes(self) -> list[dict[str, float]]:
         """The resources of each node that can work."""
-        self._stack.enter_context(_joined(self.address) if self.address else _private_ray())
+        self._stack.enter_context(joined(self.address) if self.address else private_ray())
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -73,7 +67,7 @@ class Cluster:
 
     def spread(self, work: Callable[[S, Sequence[T]], list[R]], shared: S, items: Sequence[T]) -> Iterator[R]:
         """Chunks of the items go to whole machines. Ray repeats the chunks of a node that is lost."""
-        cores, size = self.cores_per_machine, min(_LARGEST_CHUNK, -(-len(items) // self.machines))
+        cores, size = self.cores_per_machine, min(_LARGEST_CHUNK, math.ceil(len(items) / self.machines))
         import ray
 
         # Each chunk on a GPU gets a new process, as one that has used CUDA cannot move to another GPU.
@@ -115,76 +109,5 @@ def _work_on(
 
     task = ray.get_runtime_context()
     where = f"node {task.get_node_id()[:8]}, with {task.get_assigned_resources().get('GPU', 0):g} GPU"
-    with tempfile.TemporaryDirectory() as folder, _environment({"SLIDEOPS_CORES": str(cores)}):
+    with tempfile.TemporaryDirectory() as folder, environment({"SLIDEOPS_CORES": str(cores)}):
         return work(shared.open(node_cache()), chunk.open(Path(folder))), where
-
-
-@contextmanager
-def _joined(address: str) -> Iterator[None]:
-    import ray
-
-    if ray.is_initialized():  # a program that calls slideops has joined already
-        yield
-        return
-    try:
-        probes.ray(address)  # Ray itself would try for many minutes
-        _connect(address)
-    except Exception as error:
-        raise SlideopsError(
-            f"Cannot join the Ray cluster at {address}: {error}\nCheck that it is up, and RAY_AUTH_TOKEN."
-        ) from error
-    try:
-        yield
-    finally:
-        ray.shutdown()
-
-
-@contextmanager
-def _private_ray() -> Iterator[None]:
-    # This keeps Ray's listeners on loopback, and stops its look-up of a public address.
-    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}
-    with reaped() as reaper, _environment(private):
-        import ray
-
-        if ray.is_initialized():  # a program that calls slideops has its own
-            yield
-            return
-        # Unless its home holds this file, a Ray head asks the cloud's metadata address who it is.
-        (reaper.folder / "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
-        daemons = dict.fromkeys(("HOME", "TMPDIR"), str(reaper.folder)) | {
-            "PYTHONUSERBASE": site.getuserbase(),
-            "RAY_worker_niceness": "0",  # or trials would all but stop whenever the machine has other work
-            **reaper.environment,
-        }
-        with _environment(daemons):
-            _connect(
-                "local",
-                num_cpus=usable_cores(),
-                object_store_memory=200 * 2**20,  # features are read from their files
-                include_dashboard=False,
-                _temp_dir=str(reaper.folder),
-            )
-        try:
-            yield
-        finally:
-            ray.shutdown()
-
-
-def _connect(address: str, **options: Any) -> None:
-    import ray
-
-    on_termination = signal.getsignal(signal.SIGTERM)
-    ray.init(address, log_to_driver=False, logging_level=logging.WARNING, **options)
-    if signal.getsignal(signal.SIGTERM) != on_termination:  # Ray's own would exit without a word
-        signal.signal(signal.SIGTERM, on_termination)
-
-
-@contextmanager
-def _environment(changes: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})

@@ -1,14 +1,7 @@
-"""The Prefect server that records flow runs: the one that is named, or the study's own on loopback."""
+"""Points flows at the Prefect server that records them: the one that is named, or the study's own."""
 
-import os
-import secrets
-import socket
-import subprocess
-import sys
-import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -16,31 +9,10 @@ from filelock import FileLock
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
-from ..files import write_text
 from ..privacy import redacted
 from .addresses import prefect_url
 from .faults import explained
-from .reaper import reaped
-
-_START_SECONDS = 300
-_UNFINISHED = "creating"  # marks a database whose tables a killed run may have left half made
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-@dataclass(frozen=True)
-class Server:
-    url: str
-    password: str | None = None  # as user:password
-    process: subprocess.Popen[bytes] | None = None  # of the study's own
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """For another process to use it."""
-        own = {"PREFECT_API_AUTH_STRING": self.password, "PREFECT_API_KEY": ""} if self.password else {}
-        return {"PREFECT_API_URL": self.url, **own}
-
-    def alive(self) -> bool:
-        return self.process is None or self.process.poll() is None
+from .prefect_server import Server, own_server, wait_for
 
 
 @contextmanager
@@ -56,7 +28,7 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
         else:
             starting = stack.enter_context(ExitStack())
             starting.enter_context(FileLock(study.work / "prefect.lock"))  # two must not create one database
-            server = stack.enter_context(_own_server(study, scheduling))
+            server = stack.enter_context(own_server(study, scheduling))
         # Imported only now, so that the server starts meanwhile.
         from prefect import settings
         from prefect.client.orchestration import get_client
@@ -69,8 +41,7 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
         if server.process:
             for module in modules:
                 import_module(module)
-            _wait_for(server)
-            (study.work / "prefect" / _UNFINISHED).unlink(missing_ok=True)
+            wait_for(server, study)
             starting.close()
             changes |= {settings.PREFECT_API_AUTH_STRING: server.password, settings.PREFECT_API_KEY: ""}
         stack.enter_context(settings.temporary_settings(changes))
@@ -80,61 +51,3 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
         stack.callback(EventsWorker.drain_all, timeout=5)
         stack.callback(APILogWorker.drain_all, timeout=5)
         yield server
-
-
-@contextmanager
-def _own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
-    home = study.work / "prefect"
-    home.mkdir(mode=0o700, exist_ok=True)
-    if (home / _UNFINISHED).exists() or not (home / "prefect.db").exists():
-        (home / _UNFINISHED).touch()
-        for file in home.glob("prefect.db*"):
-            file.unlink()
-    # Whoever can reach a Prefect server can have code run, so even on loopback it asks for a password.
-    if not (home / "password").exists():
-        write_text(home / "password", f"slideops:{secrets.token_hex(16)}")
-    password = (home / "password").read_text(encoding="utf-8")
-    try:
-        listener = socket.create_server(("127.0.0.1", scheduling or 0))
-    except OSError as error:
-        raise SlideopsError(f"Port {scheduling} is in use. Choose another with --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    environment = {
-        "PREFECT_HOME": str(home),
-        "PREFECT_SERVER_API_AUTH_STRING": password,
-        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
-        "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
-        "PREFECT__SERVER_FINAL": "1",
-        "PREFECT_UI_API_URL": f"{origin}/api",
-        "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
-        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-    }
-    if scheduling is None:
-        environment |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_UI_ENABLED": "0"}
-    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
-    with reaped() as reaper:
-        with listener:
-            process = subprocess.Popen(
-                [*command, "--fd", str(listener.fileno()), "--log-level", "error"],
-                env=os.environ | environment | reaper.environment,
-                cwd=home,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,  # it must outlive a Ctrl-C, to record that the run was stopped
-            )
-        try:
-            yield Server(f"{origin}/api", password, process)
-        finally:
-            process.kill()
-            process.wait()
-
-
-def _wait_for(server: Server) -> None:
-    """The socket already listens, so a request simply waits until the server takes it."""
-    try:
-        _DIRECT.open(f"{server.url}/health", timeout=_START_SECONDS).close()
-    except OSError as error:
-        raise SlideopsError(
-            f"The study's Prefect server did not start ({error}). "
-            "Deleting .slideops/prefect loses only the history of flow runs."
-        ) from error

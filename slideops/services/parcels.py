@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from ..digests import digest_of
 from ..errors import SlideopsError
-from ..files import digest_of
 from ..version import code_version
 from . import s3
 

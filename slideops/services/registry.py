@@ -1,8 +1,8 @@
 """A study's MLflow experiment and registered model."""
 
 import os
-import sqlite3
-from contextlib import closing
+from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,12 +13,14 @@ from mlflow.exceptions import MlflowException
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
-from ..files import write_text, written
+from ..files import flush, written
 from ..privacy import redacted
 from .addresses import mlflow_uri
+from .database import prepare_database
 
 CHAMPION = "champion"
 MODEL_FOLDER, CARD = "model", "model_card.html"  # among a run's artifacts
+_STUDY_ID, _ARTIFACTS = "study_id", "artifacts"  # an experiment's tags
 
 
 class Registry:
@@ -28,11 +30,17 @@ class Registry:
         try:
             with FileLock(study.work / "mlflow.lock"):  # processes that create one database at once corrupt it
                 if self.uri.startswith("sqlite:///"):
-                    _prepare_database(Path(self.uri.removeprefix("sqlite:///")), study)
+                    prepare_database(Path(self.uri.removeprefix("sqlite:///")), study)
                 self.client = MlflowClient(self.uri, self.uri)
-                self.experiment = self._experiment()
+                experiment = self.client.get_experiment_by_name(self.name)
         except MlflowException as error:
             raise SlideopsError(redacted(f"Cannot use MLflow at {self.uri}: {error.message}")) from error
+        # Studies are often named alike, and one must never be served another's champion.
+        if experiment and study.settings.id and experiment.tags.get(_STUDY_ID) not in (None, "", study.settings.id):
+            raise SlideopsError(
+                f"MLflow at {redacted(self.uri)} already has another study named '{self.name}'. "
+                "Change `name` in study.yaml."
+            )
 
     @property
     def model(self) -> RegisteredModel | None:
@@ -40,8 +48,11 @@ class Registry:
         return self.client.get_registered_model(self.name) if found else None
 
     def champion(self) -> ModelVersion | None:
+        return self.version(str(number)) if (number := self.champion_number()) else None
+
+    def champion_number(self) -> int | None:
         number = (model := self.model) and model.aliases.get(CHAMPION)
-        return self.version(str(number)) if number else None
+        return int(number) if number else None
 
     def versions(self) -> list[ModelVersion]:
         """Newest first."""
@@ -71,6 +82,8 @@ class Registry:
         if self.model is None:
             self.client.create_registered_model(self.name)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{MODEL_FOLDER}"
+        if source.startswith("/"):
+            flush(Path(source).parent)
         return self.client.create_model_version(self.name, source, run_id, tags)
 
     def artifact(self, version: ModelVersion, name: str) -> Path:
@@ -85,39 +98,21 @@ class Registry:
                     download_artifacts(uri, dst_path=str(partial), tracking_uri=self.uri)
         return folder / name if (folder / name).exists() else folder
 
-    def _experiment(self) -> str:
-        if experiment := self.client.get_experiment_by_name(self.name):
-            if experiment.lifecycle_stage == "deleted":
-                self.client.restore_experiment(experiment.experiment_id)
-            return str(experiment.experiment_id)
-        served = self.uri.startswith(("http:", "https:"))
-        location = self.study.settings.services.artifacts or (None if served else str(self.study.work / "artifacts"))
-        return self.client.create_experiment(self.name, location, {"mlflow.experimentKind": "custom_model_development"})
-
-
-def _prepare_database(database: Path, study: Study) -> None:
-    """Create it whole or not at all, and follow the study if it has moved: MLflow stores absolute paths."""
-    if not database.exists():
-        from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
-
-        with written(database) as partial:
-            engine = create_sqlalchemy_engine(f"sqlite:///{partial}")
-            _initialize_tables(engine)
-            engine.dispose()
-    note, here = study.work / "location", f"{study.root}/"
-    before = note.read_text(encoding="utf-8") if note.exists() else here
-    if before != here and database.is_relative_to(study.root):
-        places = [
-            "experiments.artifact_location",
-            "runs.artifact_uri",
-            "model_versions.source",
-            "model_versions.storage_location",
-        ]
-        with closing(sqlite3.connect(database)) as connection, connection:
-            for table, column in (place.split(".") for place in places):
-                moved = f"?2 || substr({column}, length(?1) + 1)"
-                connection.execute(
-                    f"UPDATE {table} SET {column} = {moved} WHERE instr({column}, ?1) = 1", (before, here)
-                )
-    if before != here or not note.exists():
-        write_text(note, here)
+    @cached_property
+    def experiment(self) -> str:
+        """The id of the one that takes new runs."""
+        settings, client = self.study.settings, self.client
+        tags = {_STUDY_ID: settings.id or "", _ARTIFACTS: settings.services.artifacts or ""}
+        with FileLock(self.study.work / "mlflow.lock"):
+            if experiment := client.get_experiment_by_name(self.name):
+                if experiment.lifecycle_stage == "deleted":
+                    client.restore_experiment(experiment.experiment_id)
+                if experiment.tags.get(_ARTIFACTS, "") == tags[_ARTIFACTS]:
+                    return str(experiment.experiment_id)
+                # MLflow fixes an experiment's place for good, so a new place takes a new experiment.
+                client.rename_experiment(experiment.experiment_id, f"{self.name} until {datetime.now(UTC):%F %T}")
+            served = self.uri.startswith(("http:", "https:"))
+            place = settings.services.artifacts or (None if served else str(self.study.work / "artifacts"))
+            return client.create_experiment(
+                self.name, place, tags | {"mlflow.experimentKind": "custom_model_development"}
+            )

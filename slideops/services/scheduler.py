@@ -24,7 +24,7 @@ from prefect.states import Cancelled, Crashed, Pending
 from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..progress import log
-from .orchestration import Server
+from .prefect_server import Server
 from .reaper import reaped
 from .webhook import call_webhook
 

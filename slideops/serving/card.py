@@ -13,7 +13,8 @@ from ..models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes, read_table
 from ..models.metrics import Outcomes, bootstrap, interval, summary, why_undefined
 from ..pages.rendering import templates_beside
 from ..services.registry import CARD, Registry
-from .results import figures, in_words
+from .assessment import Assessment
+from .figures import figures, in_words
 
 
 @dataclass(frozen=True)
@@ -47,19 +48,12 @@ class Part:
         return cls(Measured.of(outcomes), {name: Measured.of(outcomes[sites == name]) for name in names})
 
 
-def write_card(
-    registry: Registry,
-    version: ModelVersion,
-    answers: Outcomes,
-    held_out: NDArray[np.bool_],
-    sites: NDArray[np.str_],
-    uses: int,
-) -> None:
+def write_card(registry: Registry, version: ModelVersion, assessment: Assessment) -> None:
     plan = json.loads(registry.artifact(version, PLAN).read_text(encoding="utf-8"))
     table = registry.artifact(version, OUT_OF_FOLD)
     sets = {
-        "Held out": (answers[held_out], sites[held_out]),
-        "External": (answers[~held_out], sites[~held_out]),
+        "Held out": (assessment.held_out, assessment.sites[assessment.is_held_out]),
+        "External": (assessment.external, assessment.sites[~assessment.is_held_out]),
         "Out of fold": (read_outcomes(table, plan["classes"]), read_table(table).site.to_numpy(str)),
     }
     sets = {name: (outcomes, own) for name, (outcomes, own) in sets.items() if len(own)}
@@ -71,10 +65,10 @@ def write_card(
         date=datetime.now(UTC).date(),
         plan=plan,
         encoder=Path(encoder).name if Path(encoder).is_absolute() else encoder,
-        classes=list(dict.fromkeys([*answers.classes, *plan["classes"]])),
+        classes=list(dict.fromkeys([*assessment.outcomes.classes, *plan["classes"]])),
         parts={name: Part.of(*own) for name, own in sets.items()},
         cv=json.loads(version.tags.get("cv", "{}")),
-        uses=uses,
+        uses=assessment.uses,
         synthetic=synthetic,
     )
     registry.client.log_text(str(version.run_id), card, CARD)

@@ -1,26 +1,17 @@
 """A registered model's answers on patients that it never trained on, each through the model's own preprocessing."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..cohort.dataset import Entry
+from ..cohort.dataset import Entry, cases_of
 from ..models.metrics import Outcomes
 from ..progress import quiet
 from .loading import StoredModel, plain_case
 
-
-@dataclass(frozen=True)
-class LabelledCase:
-    entries: tuple[Entry, ...]
-
-    @property
-    def first(self) -> Entry:
-        return self.entries[0]
+LabelledCase = Sequence[Entry]
 
 
 def unseen_cases(
@@ -29,17 +20,14 @@ def unseen_cases(
     """A patient is dropped whole if any model trained on them, or on one of their slides under another id."""
     own = [entry for entry in entries if entry.side == side]
     seen = {e.patient for e in own if any(model.trained_on(e.slide.digest, e.patient) for model in models)}
-    groups = defaultdict(list)
-    for entry in (entry for entry in own if entry.patient not in seen):
-        groups[entry.patient if by_patient else entry.slide.slide_id].append(entry)
-    return [LabelledCase(tuple(group)) for group in groups.values()]
+    return list(cases_of((entry for entry in own if entry.patient not in seen), by_patient).values())
 
 
 def evaluate(model: StoredModel, cases: Sequence[LabelledCase], classes: Sequence[str], features: Path) -> Outcomes:
     with model.loaded() as scorer, quiet():
-        plain = [plain_case([entry.slide for entry in case.entries], case.first.site) for case in cases]
+        plain = [plain_case([entry.slide for entry in case], case[0].site) for case in cases]
         answers = [{k: v for k, v in answer.items() if k != "slides"} for answer in scorer.score(plain, features)]
-    return outcomes_from(answers, [c.first.label for c in cases], [c.first.patient for c in cases], classes)
+    return outcomes_from(answers, [c[0].label for c in cases], [c[0].patient for c in cases], classes)
 
 
 def outcomes_from(

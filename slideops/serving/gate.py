@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from ..models.metrics import Floats, Outcomes
 
@@ -57,7 +57,7 @@ def beats_chance(outcomes: Outcomes, source: str) -> Verdict:
     if len(classes) < 2:
         return Verdict(False, f"{source} hold fewer than two classes, so nothing shows that it beats chance")
     means = np.stack([np.bincount(unit_of, p) / np.bincount(unit_of) for p in outcomes.probabilities.T], axis=1)
-    ranks = rankdata(means, axis=0)
+    ranks = pd.DataFrame(means).rank().to_numpy()
 
     def area(labelling: Floats) -> Floats:
         """By the mean rank of each class's own probability."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..slides.pixels import Picture
 from ..slides.readers.base import Pixels
 
-Levels = NDArray[np.uint8]  # 0 is not drawn, and 255 is the slide's hottest cell
+Levels = NDArray[np.uint8]  # 0 is not drawn, and 255 is the hottest cell of a slide that is surely diseased
 
 # Level, then RGBA. Neither haematoxylin nor eosin is yellow or orange, and nuclei show through even the hottest.
 _RAMP = np.array([(0, 255, 240, 60, 0), (50, 255, 230, 0, 80), (150, 255, 150, 0, 105), (255, 255, 40, 0, 115)])

@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 
 from ..cohort.ledger import Ledger
 from ..cohort.study import Study
+from ..digests import digest_of
 from ..errors import SlideopsError
-from ..files import digest_of, write_text
+from ..files import write_text
 from ..progress import log
 from ..slides.discovery import find_slides
 from ..slides.slide import Slide

@@ -12,8 +12,8 @@ from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from ..digests import digest_files
 from ..errors import SlideopsError
-from ..files import digest_files
 from ..models.model import MANIFEST, patient_mark
 from ..services.registry import MODEL_FOLDER, Registry
 from ..slides.slide import Slide
@@ -62,6 +62,10 @@ class StoredModel:
     @property
     def classes(self) -> list[str]:
         return list(self.manifest["classes"])
+
+    @property
+    def needs_regions(self) -> bool:
+        return bool(self.manifest["features"]["region"])
 
     def trained_on(self, digest: str, patient: str) -> bool:
         return digest in self._marks or (bool(patient) and patient_mark(patient) in self._marks)

@@ -7,10 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from ..digests import digest_of
 from ..errors import SlideopsError
-from ..files import WORK_FOLDER, digest_of, file_name, remove, sweep_partials, write_text
+from ..files import WORK_FOLDER, file_name, held, remove, sweep_partials, write_text
 from ..slides.slide import Slide
 from .rows import Row
 
@@ -59,11 +58,7 @@ class Output:
         if not ours and (taken := [n for n in (PREDICTIONS, PATIENTS, SUMMARY, REPORT) if (self.folder / n).exists()]):
             raise SlideopsError(f"{self.folder / taken[0]} was not written by slideops. Choose another folder.")
         self.work.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.work / "lock").acquire(blocking=False)
-        except Timeout:
-            raise SlideopsError(f"Another batch is being written to {self.folder}. Wait, or choose another.") from None
-        with lock:
+        with held(self.work / "lock", f"Another batch is being written to {self.folder}. Wait, or choose another."):
             sweep_partials(self.folder)
             records = {path: self._read(path) for path in self.work.glob("records/*.json")}
             others = {path: record for path, record in records.items() if record["model"] != self.model}
@@ -87,8 +82,7 @@ class Output:
             remove(file)
 
     def _inputs(self, slide: Slide) -> str:
-        annotations = slide.annotations and Slide("", slide.annotations).stamp
-        return digest_of(self.model, slide.stamp, slide.mpp, slide.default_mpp, annotations)
+        return digest_of(self.model, slide.stamp, *slide.stated)
 
     @staticmethod
     def _read(path: Path) -> dict[str, Any]:

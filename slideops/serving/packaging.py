@@ -14,7 +14,9 @@ from ..models.model import read_manifest
 from ..version import PACKAGE, code_version, source_files
 from .reference import write_reference
 
-_CARRIED = ("slides", "features", "models", "serving")
+_CARRIED = ("slides", "features", "models")  # with the modules at the top, and those that a loaded model runs
+_SERVING = ("__init__.py", "pyfunc.py", "reference.py", "scorer.py")
+_ABOVE = ("__main__.py", "api.py", "doctor.py")
 _REQUIRED = (
     "defusedxml filelock h5py imagecodecs joblib mlflow numpy opencv-python-headless openslide-bin openslide-python "
     "pandas pillow platformdirs psutil pydantic pydicom pyyaml safetensors scikit-image scikit-learn scipy shapely "
@@ -28,10 +30,9 @@ def package(model: Path, target: Path) -> None:
     # Named by its content, so that it is never mistaken for the installed slideops or for another model's copy.
     name = f"slideops_{code_version().partition('+')[2]}"
     with tempfile.TemporaryDirectory() as folder:
-        for file in (file.relative_to(PACKAGE) for file in source_files()):
-            if file.parts[0] in _CARRIED or (len(file.parts) == 1 and file.stem not in ("api", "__main__")):
-                Path(folder, name, file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(PACKAGE / file, Path(folder, name, file))
+        for file in filter(_is_carried, (file.relative_to(PACKAGE) for file in source_files())):
+            Path(folder, name, file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(PACKAGE / file, Path(folder, name, file))
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # the reference slide is one
         mlflow.pyfunc.save_model(
             str(target),
@@ -41,3 +42,12 @@ def package(model: Path, target: Path) -> None:
             pip_requirements=[f"{library}=={version(library).partition('+')[0]}" for library in sorted(libraries)],
             signature=ModelSignature(params=ParamSchema([ParamSpec("mpp", "double", 0.0)])),
         )
+
+
+def _is_carried(file: Path) -> bool:
+    match file.parts:
+        case [name]:
+            return name not in _ABOVE
+        case ["serving", name]:
+            return name in _SERVING
+    return file.parts[0] in _CARRIED

@@ -19,6 +19,7 @@ from .heat import Levels, Mosaic, hottest, levels_of, relative
 from .qupath import write_geojson
 
 _HEATMAP_PX = 1600
+_FAINTEST = 0.2  # plain yellow, so that even a healthy slide shows where the model looked
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,17 @@ class _Detail:
 _LARGE, _SMALL = _Detail(1000, 6, 224, 75, 51, 1_000_000), _Detail(256, 3, 80, 55, 15, 6_000)
 
 
-def illustrate(path: Path, heat: Mapping[str, Any], heatmap: Path, geojson: Path, pictures: Path) -> None:
-    """`heat` has the fields of Heat. `pictures` gets a large and a small version, between which the report chooses."""
+def illustrate(
+    path: Path, heat: Mapping[str, Any], disease: float, heatmap: Path, geojson: Path, pictures: Path
+) -> None:
+    """`heat` has the fields of Heat, and `disease` is the chance of any class but the mildest.
+
+    `pictures` gets a large and a small version, between which the report chooses.
+    """
     coords, side = heat["coords"], int(heat["side"])
     maps = relative(np.column_stack([heat[name] for name in ("values", "heads") if heat[name] is not None]))
     marked = hottest(coords, side, maps[:, 0], _LARGE.crops)
+    maps[:, 0] *= max(disease, _FAINTEST)  # every slide has a least normal cell, which must not look like a finding
 
     picture = read_picture(path, _HEATMAP_PX)
     drawn = Mosaic.of(picture, coords, side, levels_of(maps[:, :1])).over(picture.pixels)

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import SlideopsError
-from ..slides.discovery import find_slides, slide_id_of
+from ..slides.discovery import find_slides
+from ..slides.naming import slide_id_of
 from ..slides.slide import Slide
 from .reference import check_reference
 from .scorer import Plain, Scorer

@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..errors import SlideopsError
 from ..features.patterns import stained_pattern
-from ..features.store import read_mean
+from ..features.reading import read_mean
 from ..progress import quiet
 from .scorer import Plain, Scorer
 

@@ -1,6 +1,6 @@
 """A model at work. A registered model runs its own copy of this, and of all that it imports.
 
-Later releases call `describe` and `score` on that copy, so both take and give plain data, and only ever gain keys.
+Later releases call `score` and `close` on that copy, so `score` takes and gives plain data, which only ever gains keys.
 """
 
 import tempfile
@@ -14,7 +14,7 @@ from typing import Any
 
 from ..errors import NoTissueError, SlideError
 from ..features.pipeline import Pipeline
-from ..features.store import Embedded, Store, read_facts
+from ..features.store import Embedded, Store
 from ..models.method import Case
 from ..models.model import Model
 from ..slides.slide import Slide
@@ -28,9 +28,6 @@ class Scorer:
         self._open = ExitStack()
         self._pipeline: Pipeline | None = None  # kept between calls, so that a served model answers quickly
         self._lock = threading.RLock()
-
-    def describe(self) -> Plain:
-        return self.model.manifest.model_dump(mode="json")
 
     def score(self, cases: Sequence[Mapping[str, Any]], features: Path | None = None) -> Iterator[Plain]:
         """Each case has `slides`, with the fields of Slide, and may have a `site`. `features` is a store to use."""
@@ -79,7 +76,7 @@ class Scorer:
             "unfamiliar": bool(reasons),
             "distance": max(distances),
             "slides": [
-                {"digest": s.slide.digest, "facts": asdict(read_facts(s.files[min(s.files)])), "heat": vars(heat)}
+                {"digest": s.slide.digest, "facts": asdict(s.facts), "heat": vars(heat)}
                 for s, heat in zip(usable, prediction.heats, strict=True)
             ],
         }

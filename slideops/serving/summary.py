@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..models.metrics import bootstrap, interval
+from ..progress import grouped
 from .evaluation import outcomes_from
+from .figures import Figures, figures, in_words
 from .loading import StoredModel
-from .results import Figures, figures, in_words
 from .rows import Row
 
 _USUALLY_UNFAMILIAR = 0.15  # of new patients from the training cohort, at most
@@ -42,7 +43,7 @@ class Summary:
 
     def lines(self) -> list[str]:
         counts = ", ".join(f"{count} {status}" for status, count in self.statuses.items())
-        lines = [f"{slide}: {why}" for slide, why in self.failures.items()]
+        lines = grouped(self.failures.items())
         lines.append(f"{sum(self.statuses.values())} slides, with model version {self.model_version}: {counts}.")
         lines += [self.drift.message] if self.drift else []
         return lines + ([f"Against the labels: {in_words(self.metrics)}"] if self.metrics else [])

@@ -1,22 +1,15 @@
 """From files and folders to slides, with every file accounted for."""
 
-import os
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import SlideopsError
-from ..files import WORK_FOLDER
 from ..progress import log
+from .naming import ANNOTATIONS, is_slide_name, slide_id_of, walk
+from .parts import companions_of, dicom_slides
 from .slide import Slide
-
-SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm")
-TIFFS = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".tf8", ".qptiff")
-PHOTOS = (".jpeg", ".jpg", ".png", ".webp", ".bmp", ".jp2")
-ANNOTATIONS = (".xml", ".geojson", ".json", ".annotations")
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 
 
 @dataclass(frozen=True)
@@ -25,27 +18,17 @@ class Found:
     others: list[Path]  # neither slides nor clutter
 
 
-def slide_id_of(name: str) -> str:
-    """A file's name without its slide suffix. Other dots are part of the id."""
-    suffix = next((s for s in SCANS + TIFFS + PHOTOS if name.lower().endswith(s)), "")
-    return unicodedata.normalize("NFC", name[: len(name) - len(suffix)])
-
-
-def is_slide_name(name: str) -> bool:
-    return name.lower().endswith(SCANS + TIFFS + PHOTOS)
-
-
 def find_slides(sources: Iterable[Path], skipping: Path | None = None) -> Found:
     """The slides that are named, or lie anywhere under the folders that are, except under `skipping`."""
     named = [source.absolute() for source in sources]
     for source in named:
         if not source.exists():
             raise SlideopsError(f"{source} does not exist. Check the path.")
-    files = list(dict.fromkeys(file for source in named for file in _walk(source, skipping)))
-    slides = _dicom_slides([file for file in files if file.suffix.lower() == ".dcm"])
+    files = list(dict.fromkeys(file for source in named for file in walk(source, skipping)))
+    slides = dicom_slides([file for file in files if file.suffix.lower() == ".dcm"])
     given = set(named)
     slides += [
-        Slide(slide_id_of(file.name), file, _companions(file))
+        Slide(slide_id_of(file.name), file, companions_of(file))
         for file in files
         if file.suffix.lower() != ".dcm" and (file in given or is_slide_name(file.name))
     ]
@@ -76,7 +59,7 @@ def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide
     if not folder.is_dir():
         raise SlideopsError(f"The annotation folder {folder} does not exist. Check the path.")
     files = defaultdict(list)
-    for file in _walk(folder.absolute()):
+    for file in walk(folder.absolute()):
         if file.suffix.lower() in ANNOTATIONS:
             files[slide_id_of(file.stem)].append(file)
     annotated = []
@@ -86,67 +69,6 @@ def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide
             raise SlideopsError(f"{own[0]} and {own[1]} both annotate slide '{slide.slide_id}'. Keep one.")
         annotated.append(replace(slide, annotations=own[0]) if own else slide)
     return annotated
-
-
-def _walk(source: Path, skipping: Path | None = None) -> Iterator[Path]:
-    if not source.is_dir():
-        yield source
-        return
-    seen = {skipping and skipping.resolve()}
-    for folder, folders, names in os.walk(source, onerror=_unreadable, followlinks=True):
-        seen.add(Path(folder).resolve())
-        inner = (Path(folder, name) for name in sorted(folders) if _wanted(name))
-        # A study, or a batch's results, holds copies and pictures of slides that are not the lab's own.
-        folders[:] = [path.name for path in inner if path.resolve() not in seen and not (path / WORK_FOLDER).is_dir()]
-        yield from (Path(folder, name) for name in sorted(names) if _wanted(name))
-
-
-def _unreadable(error: OSError) -> None:
-    raise SlideopsError(f"Cannot list {error.filename}: {error.strerror}.")
-
-
-def _wanted(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _CLUTTER
-
-
-def _companions(file: Path) -> tuple[Path, ...]:
-    """The files that hold the pixels of formats whose main file is only an index."""
-    match file.suffix.lower():
-        case ".mrxs" if file.with_suffix("").is_dir():
-            return tuple(_walk(file.with_suffix("")))
-        case ".vms" | ".vmu":
-            lines = file.read_text(encoding="utf-8", errors="replace").splitlines()
-            listed = (file.parent / Path(line.partition("=")[2].strip()).name for line in lines)
-            return tuple(dict.fromkeys(part for part in listed if part.is_file()))
-    return ()
-
-
-def _dicom_slides(files: list[Path]) -> list[Slide]:
-    """One slide for each series. It takes its folder's name when it has the folder to itself."""
-    slides: list[Slide] = []
-    wanted = set(files)
-    for folder in dict.fromkeys(file.parent for file in files):
-        neighbours = sorted(file for file in folder.iterdir() if _wanted(file.name) and is_slide_name(file.name))
-        series = defaultdict(list)
-        for file in neighbours:
-            if file.suffix.lower() == ".dcm":
-                series[_series_of(file)].append(file)
-        for first, *rest in series.values():
-            if wanted.intersection([first, *rest]):
-                alone = len(neighbours) == 1 + len(rest)
-                slides.append(Slide(slide_id_of(folder.name if alone else first.name), first, tuple(rest)))
-    return slides
-
-
-def _series_of(file: Path) -> str:
-    import pydicom
-
-    try:
-        return str(
-            pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True).SeriesInstanceUID
-        )
-    except Exception:  # noqa: BLE001  (a broken file stands alone, and fails with its cause when it is read)
-        return str(file)
 
 
 def _refuse_clashes(slides: list[Slide]) -> None:

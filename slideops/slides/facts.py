@@ -2,7 +2,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # Raise this with any change to reading, tissue detection, the grid or resampling that moves a fact or a feature.
-PREPROCESSING_VERSION = 1
+PREPROCESSING_VERSION = 2
+BLURRED_BELOW = 0.46  # of sharpness
 
 
 @dataclass(frozen=True)

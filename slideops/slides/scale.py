@@ -23,7 +23,10 @@ def resolve_mpp(slide: Slide, stated: tuple[float, float] | None) -> float:
     if slide.default_mpp is not None:
         return checked_mpp(slide.default_mpp)
     reason = f"its stated {stated[0]:.3g} µm/px is not a microscope's scale" if stated else "it has no scale"
-    raise SlideError(f"{reason}. Give its microns per pixel with --mpp, or in the table's mpp column")
+    raise SlideError(
+        f"{reason}. Give its microns per pixel with --mpp (for a study's own slides, as mpp in study.yaml), "
+        "or in the table's mpp column"
+    )
 
 
 def _believable(mpp: float) -> bool:

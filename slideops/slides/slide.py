@@ -1,8 +1,9 @@
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..files import digest_files, digest_of
+from ..digests import digest_files, digest_of
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,17 @@ class Slide:
 
     @property
     def bytes(self) -> int:
-        return sum(size for _, size, _ in self._statuses())
+        return sum(size for _, size, _ in _statuses(self.files))
 
     @property
     def stamp(self) -> str:
         """Changes when the files do, at no cost of reading them."""
-        return digest_of(self._statuses())
+        return digest_of(_statuses(self.files))
+
+    @property
+    def stated(self) -> tuple[object, ...]:
+        """Changes with whatever, beside its pixels, can change what is made of it."""
+        return self.mpp, self.default_mpp, self.annotations and digest_of(_statuses([self.annotations]))
 
     def changed_within(self, seconds: float) -> bool:
         """By the time of any change, which a copy that keeps the original's date cannot set back."""
@@ -37,6 +43,7 @@ class Slide:
     def with_digest(self) -> "Slide":
         return self if self.digest else replace(self, digest=digest_files(self.files))
 
-    def _statuses(self) -> list[tuple[Path, int, int]]:
-        """A file that has gone is left for its reader to report."""
-        return [(file, (s := file.stat()).st_size, s.st_mtime_ns) for file in self.files if file.exists()]
+
+def _statuses(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
+    """A file that has gone is left for its reader to report."""
+    return [(file, (s := file.stat()).st_size, s.st_mtime_ns) for file in files if file.exists()]

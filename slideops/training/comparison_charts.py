@@ -29,18 +29,19 @@ def roc_chart(outcomes: Outcomes) -> str:
     return _image(axes)
 
 
-def sweep(outcomes: Outcomes, thresholds: Floats) -> dict[str, Floats]:
-    """A case is positive if it is of any class but the mildest, and called so above the threshold."""
-    positive, called = outcomes.labels > 0, 1 - outcomes.probabilities[:, 0] > thresholds[:, None]
+def sweep(outcomes: Outcomes, thresholds: Floats, shares: Floats | None = None) -> dict[str, Floats]:
+    """A case is positive if it is of any class but the mildest, and called so if its share or probability is above."""
+    evidence = 1 - outcomes.probabilities[:, 0] if shares is None else shares
+    positive, called = outcomes.labels > 0, evidence > thresholds[:, None]
     counted = (called[:, positive], ~called[:, ~positive], called == positive, called)
     return {name: own.mean(axis=1) for name, own in zip(SWEPT, counted, strict=True) if own.size}
 
 
-def sweep_chart(outcomes: Outcomes) -> str:
+def sweep_chart(outcomes: Outcomes, shares: Floats | None) -> str:
     axes, thresholds = _panel(), np.linspace(0, 1, 101)
-    for name, values in sweep(outcomes, thresholds).items():
+    for name, values in sweep(outcomes, thresholds, shares).items():
         axes.plot(thresholds, values, color=colour(SWEPT.index(name)))
-    axes.set_xlabel("Threshold")
+    axes.set_xlabel("Probability" if shares is None else "Share of positive patches")
     return _image(axes)
 
 

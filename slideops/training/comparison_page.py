@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -11,7 +10,9 @@ from numpy.typing import NDArray
 from ..models.metrics import summary
 from ..pages.rendering import templates_beside
 from . import comparison_charts as charts
-from .comparison import DRAWS, Comparison, Contender
+from .comparison import Comparison
+from .contender import Contender, on_shared_cases
+from .standings import DRAWS
 
 _AGGREGATIONS = {
     "vote": "Majority vote",
@@ -23,8 +24,7 @@ _MOST_SIZES = 5
 
 
 def render_comparison(comparison: Comparison, contenders: Sequence[Contender]) -> str:
-    shared = set.intersection(*(set(contender.names) for contender in contenders))
-    by_name = {contender.recipe: _on_cases(contender, shared) for contender in contenders}
+    by_name = on_shared_cases(contenders)
     ranked = {standing.recipe: by_name[standing.recipe] for standing in comparison.recipes}
     models = {s.recipe: ranked[s.recipe] for s in comparison.recipes if not s.floor} or ranked
     best = next(iter(models.values()))
@@ -37,7 +37,7 @@ def render_comparison(comparison: Comparison, contenders: Sequence[Contender]) -
         comparison=comparison,
         contenders=ranked,
         best=best,
-        left_out=len({name for contender in contenders for name in contender.names} - shared),
+        left_out=len({name for contender in contenders for name in contender.names}) - len(best.names),
         draws=DRAWS,
         aggregations={
             name: {_AGGREGATIONS.get(rule, rule): summary(outcomes) for rule, outcomes in own.variants.items()}
@@ -47,22 +47,10 @@ def render_comparison(comparison: Comparison, contenders: Sequence[Contender]) -
         sizes={size: int(cases.sum()) for size, cases in sizes.items()},
         by_size={name: [own[cases].mean() for cases in sizes.values()] for name, own in right.items()},
         roc={name: charts.roc_chart(own.outcomes) for name, own in ranked.items()},
-        sweeps={name: charts.sweep_chart(own.variants.get("share", own.outcomes)) for name, own in models.items()},
+        sweeps={name: charts.sweep_chart(own.outcomes, own.shares) for name, own in models.items()},
         swept=charts.SWEPT,
         colour=charts.colour,
         downscaling=factors and charts.downscaling_chart(factors),
-    )
-
-
-def _on_cases(contender: Contender, names: set[str]) -> Contender:
-    kept = np.array([name in names for name in contender.names])
-    return replace(
-        contender,
-        outcomes=contender.outcomes[kept],
-        variants={rule: outcomes[kept] for rule, outcomes in contender.variants.items()},
-        downscaling=contender.downscaling[kept],
-        sizes=list(compress(contender.sizes, kept)),
-        names=list(compress(contender.names, kept)),
     )
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from pydantic import JsonValue
+from scipy.special import softmax
 
-from ..features.store import read_facts
-from ..models.calibration import Calibration, log_softmax
+from ..models.calibration import Calibration
 from ..models.committee import choose_committee
 from ..models.familiarity import Familiarity
 from ..models.method import Scores
@@ -25,26 +26,31 @@ class Fitted:
     trials: Sequence[Trial]
     committee: dict[int, float]  # trial → weight
     scores: Scores  # out of fold
-    calibration: Calibration
+    unchosen: Scores  # out of fold too, but each fold's are from the committee that the other folds choose
 
     @classmethod
     def of(cls, plan: Plan, job: Job, trials: Sequence[Trial]) -> "Fitted":
         committee, scores = join(trials, job.labels, plan.recipe.committee)
-        positive = plan.classes.index(plan.positive_class)
-        return cls(
-            plan, job, trials, committee, scores, Calibration.fit(scores, job.labels, positive, plan.target_sensitivity)
-        )
+        unchosen = np.empty_like(scores)
+        for own in (job.folds == fold for fold in np.unique(job.folds)):
+            unchosen[own] = join(trials, job.labels, plan.recipe.committee, ~own)[1][own]
+        return cls(plan, job, trials, committee, scores, unchosen)
 
-    @property
+    @cached_property
+    def calibration(self) -> Calibration:
+        return self._calibration_of(self.scores)
+
+    @cached_property
     def outcomes(self) -> Outcomes:
-        return outcomes_of(self.job, self.scores, self.calibration)
+        """What is reported, in which a wide search gains nothing by luck."""
+        return outcomes_of(self.job, self.unchosen, self._calibration_of(self.unchosen))
 
     def calibration_errors(self) -> dict[str, float]:
         """Before is the members' own confidence, joined in the same proportions."""
-        before = np.exp(log_softmax(self.scores / sum(self.committee.values())))
+        before = softmax(self.scores / sum(self.committee.values()), axis=1)
         return {
             "calibration_error_before": calibration_error(self.job.labels, before),
-            "calibration_error": calibration_error(self.job.labels, self.outcomes.probabilities),
+            "calibration_error": calibration_error(self.job.labels, self.calibration.probabilities(self.scores)),
         }
 
     def save(self, folder: Path) -> None:
@@ -66,8 +72,12 @@ class Fitted:
         learnt = [self.trials[index].learnt for index in self.committee]
         save_model(folder, manifest, self.job.context.weights, learnt, familiarity)
 
+    def _calibration_of(self, scores: Scores) -> Calibration:
+        positive = self.plan.classes.index(self.plan.positive_class)
+        return Calibration.fit(scores, self.job.labels, positive, self.plan.target_sensitivity)
+
     def _profile(self) -> dict[str, JsonValue]:
-        facts = [read_facts(slide.files[min(slide.files)]) for case in self.job.cases for slide in case.slides]
+        facts = [slide.facts for case in self.job.cases for slide in case.slides]
         calls = np.bincount(self.outcomes.predictions, minlength=len(self.plan.classes)) / len(self.job.cases)
         return {
             "calls": dict(zip(self.plan.classes, calls.tolist(), strict=True)),
@@ -81,8 +91,8 @@ def join(
     trials: Sequence[Trial], labels: np.ndarray, seats: int, rows: slice | np.ndarray = slice(None)
 ) -> tuple[dict[int, float], Scores]:
     """The committee that is best on `rows`, and its scores on every case."""
-    finished = [index for index, trial in enumerate(trials) if trial.finished]
-    chosen = choose_committee([trials[index].scores[rows] for index in finished], labels[rows], seats)
+    finished = [index for index, trial in enumerate(trials) if not trial.scouting]
+    chosen = choose_committee([trials[index].scores for index in finished], labels, seats, rows)
     committee = {finished[place]: weight for place, weight in chosen.items()}
     return committee, np.sum([weight * trials[index].scores for index, weight in committee.items()], axis=0)
 

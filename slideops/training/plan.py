@@ -1,22 +1,23 @@
 """Everything that decides what a training run produces."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..cohort.dataset import Dataset, Entry
+from ..cohort.dataset import Dataset, Entry, cases_of
 from ..cohort.severity import present_classes
 from ..cohort.splits import EXTERNAL
 from ..cohort.study import Study
+from ..digests import digest_of
 from ..errors import SlideopsError
 from ..features.store import Embedded
 from ..features.weights import Weights
-from ..files import digest_of
+from ..models.folds import patient_folds
 from ..models.method import Case, Context
 from ..models.recipes import Recipe, load_recipe
 from ..settings import Settings
 from ..slides.facts import PREPROCESSING_VERSION
-from ..version import VERSION
+from ..version import VERSION, code_version
+from .trial import Job
 
 
 def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:
@@ -56,7 +57,7 @@ class Plan(Settings):
             recipe=recipe,
             classes=classes,
             positive_class=settings.positive_class if settings.positive_class in classes else classes[-1],
-            by_patient=settings.labels_belong_to == "patient",
+            by_patient=settings.by_patient,
             **settings.model_dump(include={"seed", "annotation_classes", "target_sensitivity", "review_below"}),
         )
 
@@ -65,16 +66,27 @@ class Plan(Settings):
         plan = self.model_dump(exclude={"recipe": {"description": True, "features": {"encoder"}}})
         return digest_of(plan, weights.config, sorted(failed), VERSION, PREPROCESSING_VERSION)
 
-    def context(self, weights: Weights) -> Context:
-        return Context(self.classes, self.recipe.embedding, weights, self.seed, self.annotation_classes)
+    @property
+    def lineage(self) -> dict[str, str]:
+        return {
+            "dataset_version": self.dataset_version,
+            "recipe": self.recipe_name,
+            "code_version": code_version(),
+            "seed": str(self.seed),
+        }
 
-    def cases(self, slides: Iterable[tuple[Entry, Embedded]]) -> list[Case]:
-        groups = defaultdict(list)
-        for entry, slide in slides:
-            if not slide.error:
-                groups[entry.patient if self.by_patient else entry.slide.slide_id].append((entry, slide))
+    def job(self, cases: list[Case], weights: Weights) -> Job:
+        for index, name in enumerate(self.classes):
+            if len({case.patient for case in cases if case.label == index}) < 2:
+                raise SlideopsError(
+                    f"Fewer than two training patients of class '{name}' could be embedded. Mend their slides."
+                )
+        context = Context(self.classes, self.recipe.embedding, weights, self.seed, self.annotation_classes)
+        return Job(self.recipe.method, context, cases, patient_folds(cases, self.recipe.folds, self.seed))
+
+    def cases(self, embedded: Mapping[Entry, Embedded]) -> list[Case]:
+        usable = (entry for entry, result in embedded.items() if not result.error)
         return [
-            Case(name, tuple(slide for _, slide in group), first.patient, self.classes.index(first.label), first.site)
-            for name, group in groups.items()
-            for first, _ in group[:1]
+            Case(name, tuple(embedded[e] for e in own), own[0].patient, self.classes.index(own[0].label), own[0].site)
+            for name, own in cases_of(usable, self.by_patient).items()
         ]

@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from ..files import digest_of
+from ..digests import digest_of
 from ..models.calibration import balanced_loss
 from ..models.method import Scores
 from ..models.metrics import HEADLINE, Outcomes, summary
@@ -50,16 +50,16 @@ class Run:
         self.registry.client.log_inputs(self.run_id, [DatasetInput(data)])
 
     def log_trial(self, name: str, job: Job, trial: Trial, shared: Mapping[str, object]) -> None:
-        tags = {
-            "stopped_early": str(not trial.finished).lower(),
+        tags: dict[str, str] = {
+            "stopped_early": str(trial.scouting).lower(),
             # Tags, since MLflow's comparison opens on a run's first metric, which should be a score.
-            **{name: str(trial.results[name]) for name in ("node", "gpus", "seconds")},
+            **{name: str(trial.results[name]) for name in ("node", "gpus", "seconds") if name in trial.results},
         }
         with self.child(name, tags) as child:
             child.log({**shared, **trial.params})
             for step, scores in enumerate(trial.history, 1):
                 child.log_scores(job, scores, step=step)
-            if trial.finished:
+            if not trial.scouting:
                 child.log_figures(outcomes_of(job, trial.scores))
 
     @contextmanager

@@ -1,6 +1,6 @@
-"""One candidate, cross-validated: what a Ray Tune trial runs, and what it leaves."""
+"""One candidate, cross-validated: what a trial does, and what it leaves."""
 
-import tempfile
+import math
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..models.calibration import balanced_loss
-from ..models.method import Case, Context, Scores
+from ..models.method import Case, Context, Method, Scores
 from ..models.metrics import Floats, Integers
 from ..models.recipes import Params, build_method
-from ..services.cluster import node_cache
-from ..services.parcels import Parcel
 
 _RESULTS, _LEARNT = "results.npz", "learnt.safetensors"
 _SCOUTING_SHARE = 3  # a scout runs one round in this many
@@ -32,11 +29,19 @@ class Job:
     def labels(self) -> Integers:
         return np.array([case.label for case in self.cases])
 
+    def method_with(self, params: Params) -> Method[Any]:
+        return build_method(self.method, params, self.context)
+
 
 @dataclass(frozen=True)
 class Trial:
     params: Params
-    folder: Path
+    folder: Path  # appears, whole, when the trial is done
+    scouting: bool = False
+
+    @property
+    def done(self) -> bool:
+        return self.folder.exists()
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -57,42 +62,38 @@ class Trial:
         return {k.removeprefix("variant/"): v for k, v in self.results.items() if k.startswith("variant/")}
 
     @property
-    def downscaling(self) -> Floats:
-        return np.asarray(self.results["downscaling"])
+    def shares(self) -> Floats | None:
+        return self.results.get("shares")
 
     @property
-    def finished(self) -> bool:
-        return self.learnt.exists()
+    def downscaling(self) -> Floats:
+        return np.asarray(self.results["downscaling"])
 
     @property
     def learnt(self) -> Path:
         return self.folder / _LEARNT
 
 
-def run_trial(config: dict[str, Any], parcel: Parcel[Job]) -> None:
-    import ray
-    import torch
-    from ray import tune
+def fit_trial(job: Job, params: Params, scouting: bool, cores: int, folder: Path, **where: Any) -> Scores:
+    """Writes into `folder` what a Trial reads, and returns the last scores."""
     from safetensors.torch import save_file
 
-    started, job, task = time.perf_counter(), parcel.open(node_cache()), config["task"]
-    held = ray.get_runtime_context().get_assigned_resources()
-    torch.set_num_threads(task["cores"])
-    method = build_method(job.method, task["params"], job.context)
-    rounds = -(-method.rounds // _SCOUTING_SHARE) if task["scouting"] else method.rounds
-    history = np.stack(list(islice(method.fit(job.cases, job.folds), rounds)))
+    from ..features.device import threads
+
+    started, method = time.perf_counter(), job.method_with(params)
+    rounds = math.ceil(method.rounds / _SCOUTING_SHARE) if scouting else method.rounds
+    with threads(cores):
+        history = np.stack(list(islice(method.fit(job.cases, job.folds), rounds)))
     results: dict[str, Any] = {
         "history": history,
         "downscaling": [method.downscaling(case) for case in job.cases],
         "seconds": round(time.perf_counter() - started, 2),
-        "node": ray.get_runtime_context().get_node_id(),
-        "gpus": held.get("GPU", 0),
     }
-    with tempfile.TemporaryDirectory() as folder:
-        if rounds == method.rounds:
-            results |= {f"variant/{name}": scores for name, scores in method.variants().items()}
-            state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in method.state().items()}
-            save_file(state, Path(folder, _LEARNT))
-        np.savez(Path(folder, _RESULTS), **results)
-        loss = balanced_loss(history[-1], job.labels)
-        tune.report({"cv_loss": loss}, checkpoint=tune.Checkpoint.from_directory(folder))
+    folder.mkdir(exist_ok=True)
+    if not scouting:
+        results |= {f"variant/{name}": scores for name, scores in method.variants().items()}
+        results |= {} if (shares := method.shares()) is None else {"shares": shares}
+        state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in method.state().items()}
+        save_file(state, folder / _LEARNT)
+    np.savez(folder / _RESULTS, **results | where)
+    return np.asarray(history[-1])

@@ -9,8 +9,8 @@ import pytest
 from labs import SLIDEOPS, read_csv
 from running import background, can_unshare
 
+from slideops.features.fetching import fetch_weights
 from slideops.features.settings import FeatureSettings
-from slideops.features.weights import fetch_weights
 from slideops.slides.annotations.reading import read_regions
 
 CHECKOUT = Path(__file__).parents[2]

@@ -29,9 +29,15 @@ class Level(NamedTuple):
 
 
 class Reader(Protocol):
-    levels: list[Level]  # finest first
     mpp: tuple[float, float] | None  # as the file states it
-    bounds: Box  # the scanned part of level 0
+
+    @property
+    def levels(self) -> list[Level]:
+        """Finest first."""
+
+    @property
+    def bounds(self) -> Box:
+        """The scanned part of level 0."""
 
     def tile(self, level: int, column: int, row: int, shrink: int) -> Pixels | None:
         """One tile, `shrink` times smaller (1, 2, 4 or 8). None where the file holds nothing."""
@@ -58,6 +64,11 @@ def as_rgb(samples: NDArray[np.generic]) -> Pixels:
         if alpha.min() < 255:
             pixels = (255 - ((255 - pixels).astype(np.uint16) * alpha + 127) // 255).astype(np.uint8)
     return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else pixels
+
+
+def refuse_oversized(width: int, height: int) -> None:
+    if max(width, height) > LONGEST_SIDE:
+        raise SlideError(f"it is {width:,} × {height:,} px, past the limit of {LONGEST_SIDE:,} px a side")
 
 
 def refuse_undecodable(width: int, height: int) -> None:

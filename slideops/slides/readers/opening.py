@@ -7,7 +7,7 @@ import openslide
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from ...errors import SlideError
-from .base import LONGEST_SIDE, Reader
+from .base import Reader
 from .photo import PhotoReader
 from .scanner import ScannerReader
 from .tiff import TiffReader
@@ -32,14 +32,6 @@ def forget_reader() -> None:
 
 @lru_cache(maxsize=1)
 def _open_version(path: Path, size: int, changed: int) -> Reader:
-    reader = _choose(path)
-    width, height, *_ = reader.levels[0]
-    if max(width, height) > LONGEST_SIDE:
-        raise SlideError(f"it is {width:,} × {height:,} px, past the limit of {LONGEST_SIDE:,} px a side")
-    return reader
-
-
-def _choose(path: Path) -> Reader:
     with path.open("rb") as file:
         start = file.read(64)
     if start.startswith(b"version https://git-lfs"):

@@ -1,10 +1,11 @@
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ...errors import SlideError
-from .base import Box, Level, Pixels, as_rgb, refuse_undecodable, shrunk
+from .base import Box, Level, Pixels, as_rgb, refuse_oversized, refuse_undecodable, shrunk
 
 Image.MAX_IMAGE_PIXELS = None  # our own limit applies, with a message that says what to do
 
@@ -19,15 +20,27 @@ class PhotoReader:
 
     def __init__(self, path: Path) -> None:
         try:
-            self._image = Image.open(path, formats=_FORMATS)
+            self._stored = Image.open(path, formats=_FORMATS)
         except UnidentifiedImageError:
             raise SlideError("it is not a slide or image of any known format") from None
-        refuse_undecodable(*self._image.size)
-        self._image.load()
-        ImageOps.exif_transpose(self._image, in_place=True)
-        self.levels = [Level(*self._image.size, _TILE, _TILE)]
-        self.bounds = Box(0, 0, *self._image.size)
+        refuse_oversized(*self._stored.size)
+        refuse_undecodable(*self._stored.size)
         self._last: dict[tuple[int, int], Pixels] = {}  # most photos are one tile, which is asked for many times
+
+    @property
+    def levels(self) -> list[Level]:
+        return [Level(*self._image.size, _TILE, _TILE)]
+
+    @property
+    def bounds(self) -> Box:
+        return Box(0, 0, *self._image.size)
+
+    @cached_property
+    def _image(self) -> Image.Image:
+        """Decoded on first need, so that finding a photo's stored features costs only its header."""
+        self._stored.load()
+        ImageOps.exif_transpose(self._stored, in_place=True)
+        return self._stored
 
     def tile(self, level: int, column: int, row: int, shrink: int) -> Pixels:
         if (column, row) not in self._last:

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import openslide
 
-from .base import Box, Level, Pixels, as_rgb, shrunk
+from .base import Box, Level, Pixels, as_rgb, refuse_oversized, shrunk
 
 _TILE = 512
 
@@ -13,6 +13,7 @@ class ScannerReader:
 
     def __init__(self, path: Path) -> None:
         self._slide = slide = openslide.OpenSlide(path)
+        refuse_oversized(*slide.dimensions)
         self.levels = [Level(width, height, _TILE, _TILE) for width, height in slide.level_dimensions]
         across, down = (slide.properties.get(f"openslide.mpp-{axis}") for axis in "xy")
         self.mpp = (float(across), float(down)) if across and down else None

@@ -10,7 +10,7 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffPage
 
 from ...errors import SlideError
-from .base import Box, Level, Pixels, as_rgb, refuse_undecodable, shrunk
+from .base import Box, Level, Pixels, as_rgb, refuse_oversized, refuse_undecodable, shrunk
 from .tiff_metadata import pyramid_pages, stated_mpp
 
 _RAW_TILE = 512
@@ -41,6 +41,7 @@ class _Page:
         if not ends.size or ends.max() > page.parent.filehandle.size:
             raise SlideError("it is cut short, as a file is while it is being copied")
         self._planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+        refuse_oversized(page.imagewidth, page.imagelength)
         self._raw = page.is_final and not page.is_tiled  # uncompressed rows, so any part can be read alone
         if self._raw:
             tile = (_RAW_TILE, _RAW_TILE)

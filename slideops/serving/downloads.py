@@ -1,47 +1,20 @@
-"""The slides of a batch: found on disk or on S3, and joined with what a table says of them."""
+"""Slides on S3, brought to where a batch can read them."""
 
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-import pandas as pd
-
-from ..cohort.matching import match_slides
-from ..cohort.severity import respelled
+from ..digests import digest_of
 from ..errors import SlideopsError
-from ..files import digest_of, file_name
+from ..files import file_name, require_room
 from ..progress import tracked
 from ..services import s3
-from ..slides.discovery import is_slide_name
-from ..slides.slide import Slide
-
-
-@dataclass(frozen=True)
-class Item:
-    slide: Slide
-    patient: str = ""
-    label: str = ""
-    site: str = ""
+from ..slides.naming import is_slide_name
 
 
 def local_sources(sources: Sequence[str], downloads: Path) -> list[Path]:
     """Each source as a path. What is on S3 is downloaded, unless an unfinished batch has done so already."""
     return [_downloaded(source, downloads) if source.startswith("s3://") else Path(source) for source in sources]
-
-
-def described(slides: Sequence[Slide], table: pd.DataFrame | None, classes: Sequence[str]) -> list[Item]:
-    items = {slide.slide_id: Item(slide) for slide in slides}
-    if table is not None:
-        matched = match_slides(table.slide_id, slides)
-        if not any(matched):
-            raise SlideopsError("No id in the table names a slide of this batch. Check its slide column.")
-        for slide, label, row in zip(matched, respelled(table.label, classes), table.itertuples(), strict=True):
-            if slide:
-                scaled = replace(slide, mpp=None if pd.isna(row.mpp) else row.mpp)
-                items[slide.slide_id] = Item(scaled, row.patient_id, label, row.site)
-    return list(items.values())
 
 
 def _downloaded(uri: str, downloads: Path) -> Path:
@@ -63,12 +36,8 @@ def _downloaded(uri: str, downloads: Path) -> Path:
             s3.download(item.address, path, modified)
 
     folder.mkdir(parents=True, exist_ok=True)
-    needed, free = sum(item.size for item in wanted if not path_of(item).exists()), shutil.disk_usage(folder).free
-    if needed > free:
-        raise SlideopsError(
-            f"{uri} holds {needed / 1e9:.1f} GB of slides, and {folder} has {free / 1e9:.1f} GB free. "
-            "Make room, or score a narrower prefix."
-        )
+    size = sum(item.size for item in wanted if not path_of(item).exists())
+    require_room(folder, size, f"Downloading {uri}", "score a narrower prefix")
     with ThreadPoolExecutor(8) as threads:
         list(tracked("Downloading", threads.map(fetch, wanted), wanted))
     return folder

@@ -1,0 +1,97 @@
+"""Results as the terminal tells them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..progress import grouped
+
+if TYPE_CHECKING:
+    from ..cohort.settings import StudySettings
+    from ..doctor import Check
+    from ..flows.reproducing import Reproduced
+    from ..flows.retraining import Retrained
+    from ..serving.decisions import Decision
+    from ..serving.versions import VersionInfo
+    from ..slides.inspection import Inspected
+
+
+def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
+    table = settings.labels
+    yield f"Made the study {study}. Check what was assumed, in {study / 'study.yaml'}:"
+    yield f"  columns: slide {table.slide_column!r}, label {table.label_column!r}, patient {table.patient_column!r}"
+    yield f"  classes, from least to most severe: {', '.join(settings.classes)}"
+    yield f"  a label belongs to a {settings.labels_belong_to}"
+    yield f"Next: slideops retrain --study {study}"
+
+
+def retrained(result: Retrained) -> Iterator[str]:
+    from ..serving.figures import in_words
+
+    yield from grouped((slide, f"not used, as {why}") for slide, why in result.failed.items())
+    yield f"Data version {result.dataset_version}; {result.slides_embedded} slide(s) embedded."
+    for name, figures in (("Out of fold", result.cv), ("Held out", result.test), ("External", result.external)):
+        if figures and result.trained:
+            yield f"{name}: {in_words(figures)}"
+    if result.trained or result.promoted:
+        yield _verdict(result.model_version, result.promoted, result.reason)
+    else:
+        yield f"{result.reason[0].upper()}{result.reason[1:]}."
+
+
+def reproduced(result: Reproduced) -> Iterator[str]:
+    code = "the same" if result.same_code else "other"
+    yield f"Data version {result.dataset_version} is in {result.data}."
+    yield f"Trained version {result.original} again as version {result.model_version}, with {code} code."
+    if result.largest_difference is None:
+        yield "They were trained on different slides."
+    else:
+        yield f"Out-of-fold probabilities differ by at most {result.largest_difference:.2g}."
+
+
+def decided(decision: Decision) -> Iterator[str]:
+    if decision.version == decision.previous:
+        yield f"Version {decision.version} is already the champion."
+    else:
+        yield _verdict(decision.version, decision.promoted, decision.reason)
+
+
+def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
+    from ..serving.figures import in_words
+
+    if not infos:
+        yield "No model yet. Run `slideops retrain`."
+    for info in infos:
+        yield f"Version {info.version}{' (champion)' * info.champion}, {info.created}"
+        yield f"  recipe {info.recipe}, seed {info.seed}, data {info.dataset_version}, code {info.code_version}"
+        yield f"  run {info.run_id}" + (f", model card {info.card}" if info.test else "")
+        yield f"  out of fold: {in_words(info.cv)}"
+        if info.test:
+            yield f"  held out: {in_words(info.test)} They had served {info.test['decisions_served']} decision(s)."
+        if info.external:
+            yield f"  external: {in_words(info.external)}"
+        for made in info.decisions:
+            yield f"  {made.time} {made.author}: {'promoted' if made.promoted else 'not promoted'}; {made.reason}"
+        yield ""
+
+
+def inspected(slides: Sequence[Inspected]) -> Iterator[str]:
+    for slide in (slide for slide in slides if slide.status == "ok"):
+        yield (
+            f"{slide.slide_id}: {slide.width:,} × {slide.height:,} px at {slide.mpp:.4g} µm/px, "
+            f"{slide.tissue_fraction:.1%} tissue, {slide.ink_fraction:.1%} ink, {slide.cells:,} cells"
+        )
+    yield from grouped((s.slide_id, f"{s.status}: {s.message}") for s in slides if s.status != "ok")
+
+
+def checked(checks: Sequence[Check]) -> Iterator[str]:
+    for check in checks:
+        yield f"{check.status:8}{check.name}: {check.message}"
+        if check.remedy:
+            yield f"{'':8}{check.remedy}"
+
+
+def _verdict(version: int, promoted: bool, reason: str) -> str:
+    return f"Version {version} {'is the champion' if promoted else 'is not promoted'}: {reason}."

@@ -1,0 +1,96 @@
+"""A study's own Prefect server, on loopback."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ..cohort.study import Study
+from ..errors import SlideopsError
+from ..files import write_text
+from .reaper import reaped
+
+_START_SECONDS = 300
+_UNFINISHED = "creating"  # marks a database whose tables a killed run may have left half made
+_UVICORN = "import slideops.startup as s; s.collect_less_often(); import uvicorn; uvicorn.main()"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    password: str | None = None  # as user:password
+    process: subprocess.Popen[bytes] | None = None  # of the study's own
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For another process to use it."""
+        own = {"PREFECT_API_AUTH_STRING": self.password, "PREFECT_API_KEY": ""} if self.password else {}
+        return {"PREFECT_API_URL": self.url, **own}
+
+    def alive(self) -> bool:
+        return self.process is None or self.process.poll() is None
+
+
+@contextmanager
+def own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
+    home = study.work / "prefect"
+    home.mkdir(mode=0o700, exist_ok=True)
+    if (home / _UNFINISHED).exists() or not (home / "prefect.db").exists():
+        (home / _UNFINISHED).touch()
+        for file in home.glob("prefect.db*"):
+            file.unlink()
+    # Whoever can reach a Prefect server can have code run, so even on loopback it asks for a password.
+    if not (home / "password").exists():
+        write_text(home / "password", f"slideops:{secrets.token_hex(16)}")
+    password = (home / "password").read_text(encoding="utf-8")
+    try:
+        listener = socket.create_server(("127.0.0.1", scheduling or 0))
+    except OSError as error:
+        raise SlideopsError(f"Port {scheduling} is in use. Choose another with --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    environment = {
+        "PREFECT_HOME": str(home),
+        "PREFECT_SERVER_API_AUTH_STRING": password,
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
+        "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+        "PREFECT__SERVER_FINAL": "1",
+        "PREFECT_UI_API_URL": f"{origin}/api",
+        "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    }
+    if scheduling is None:
+        environment |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_UI_ENABLED": "0"}
+    command = [sys.executable, "-P", "-c", _UVICORN, "--factory", "prefect.server.api.server:create_app"]
+    with reaped() as reaper:
+        with listener:
+            process = subprocess.Popen(
+                [*command, "--fd", str(listener.fileno()), "--log-level", "error"],
+                env=os.environ | environment | reaper.environment,
+                cwd=home,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,  # it must outlive a Ctrl-C, to record that the run was stopped
+            )
+        try:
+            yield Server(f"{origin}/api", password, process)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def wait_for(server: Server, study: Study) -> None:
+    """The socket already listens, so a request simply waits until the server takes it."""
+    try:
+        _DIRECT.open(f"{server.url}/health", timeout=_START_SECONDS).close()
+    except OSError as error:
+        raise SlideopsError(
+            f"The study's Prefect server did not start ({error}). "
+            "Deleting .slideops/prefect loses only the history of flow runs."
+        ) from error
+    (study.work / "prefect" / _UNFINISHED).unlink(missing_ok=True)

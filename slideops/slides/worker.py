@@ -1,0 +1,104 @@
+"""One reader process. It imports no PyTorch, starts in a fraction of a second, and ends when its parent does."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..errors import SlideError
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+
+
+class Worker:
+    def __init__(self, shared_file: int | None) -> None:
+        self._shared = () if shared_file is None else (shared_file,)
+        self._running: tuple[psutil.Popen, Connection] | None = None
+        self._retired = False
+        self._lock = threading.Lock()
+
+    def connect(self) -> tuple[psutil.Popen, Connection]:
+        with self._lock:
+            if self._retired:
+                raise EOFError
+            if self._running is None:
+                ours, theirs = Pipe()
+                with theirs:
+                    # This very copy of the package, wherever it was imported from.
+                    code = f"import sys; sys.path[:0] = sys.argv[2:]; import {__name__} as w; w.serve(int(sys.argv[1]))"
+                    paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
+                    process = psutil.Popen(
+                        [sys.executable, "-P", "-c", code, str(theirs.fileno()), *paths],
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.DEVNULL,
+                        pass_fds=(theirs.fileno(), *self._shared),
+                        env=os.environ | _ONE_THREAD,
+                        process_group=0,  # Ctrl-C is the parent's to handle; here it would look like a bad slide
+                    )
+                self._running = process, ours
+            return self._running
+
+    def run(self, task: object) -> Any:
+        patience = float(os.environ.get("SLIDEOPS_READ_TIMEOUT", "60"))
+        try:
+            process, connection = self.connect()
+            connection.send(task)
+            if connection.poll(1):
+                return connection.recv()
+            before, now = None, _input_so_far(process)
+            while now != before:  # a huge slide may take long, so long as it is being read
+                if connection.poll(patience):
+                    return connection.recv()
+                before, now = now, _input_so_far(process)
+            failure = f"reading it made no progress for {patience:g} s (SLIDEOPS_READ_TIMEOUT)"
+        except (EOFError, ConnectionError, psutil.Error):
+            failure = "it crashed its reader"
+        self._stop()
+        return SlideError(failure)
+
+    def retire(self) -> None:
+        self._retired = True
+        self._stop()
+
+    def _stop(self) -> None:
+        with self._lock:
+            if self._running:
+                self._running[0].kill()
+                self._running[0].wait()
+            self._running = None
+
+
+def _input_so_far(process: psutil.Popen) -> tuple[int, ...]:
+    return tuple(process.io_counters()) if sys.platform == "linux" else ()
+
+
+def serve(descriptor: int) -> None:
+    from .readers.opening import forget_reader
+
+    os.nice(5)  # readers run ahead, so whoever feeds the encoder should never wait for a core
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    connection = Connection(descriptor)
+    while True:
+        try:
+            function, args, kwargs = connection.recv()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:  # noqa: BLE001  (decoders raise anything at a corrupt file)
+            forget_reader()
+            cause = str(error) or type(error).__name__
+            result = error if isinstance(error, SlideError) else SlideError(f"it cannot be read: {cause}")
+        connection.send(result)
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
