@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .errors import InvalidCohortError, SlideopsError
+from .logs import libraries_logging_to
 
 if TYPE_CHECKING:
     from .cohort.study import Study
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .features.store import Embedded
     from .flows.reproducing import Reproduced
     from .flows.retraining import Retrained
+    from .services.registry import Registry
     from .serving.decisions import Decision
     from .serving.summary import Summary
     from .serving.versions import VersionInfo
@@ -27,7 +29,8 @@ PathLike = str | os.PathLike[str]
 Sources = PathLike | Sequence[PathLike]
 
 # The slowest imports of each kind of flow, for which there is time while Prefect's server starts.
-_TO_VALIDATE = ("great_expectations", "mlflow")
+_TO_VALIDATE = ("great_expectations",)
+_TO_TRAIN = ("great_expectations", "mlflow")
 _TO_SCORE = ("mlflow.pyfunc", "timm")
 
 
@@ -72,7 +75,7 @@ def validate(study: PathLike = ".") -> Validation:
 
 def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
     """Validate, version, embed, search, register and promote. Raises InvalidCohortError if validation fails."""
-    with _flows_of(study, _TO_VALIDATE) as root:
+    with _flows_of(study, _TO_TRAIN) as root:
         from .flows import retraining
 
         return retraining.retrain(root, recipe)
@@ -80,11 +83,10 @@ def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
 
 def models(study: PathLike = ".") -> list[VersionInfo]:
     """The registered versions, newest first, with their lineage, figures and decisions."""
-    opened = _open(study)
-    from .services.registry import Registry
-    from .serving.versions import list_versions
+    with _registry_of(study) as registry:
+        from .serving.versions import list_versions
 
-    return list_versions(Registry(opened))
+        return list_versions(registry)
 
 
 def promote(study: PathLike = ".", version: int | str | None = None, *, force: bool = False) -> Decision:
@@ -97,11 +99,10 @@ def promote(study: PathLike = ".", version: int | str | None = None, *, force: b
 
 def rollback(study: PathLike = ".") -> Decision:
     """Restore the previous champion."""
-    opened = _open(study)
-    from .services.registry import Registry
-    from .serving.decisions import roll_back
+    with _registry_of(study) as registry:
+        from .serving.decisions import roll_back
 
-    return roll_back(Registry(opened))
+        return roll_back(registry)
 
 
 def reproduce(study: PathLike, version: int | str) -> Reproduced:
@@ -135,7 +136,7 @@ def compare(
     study: PathLike = ".", *, recipes: Sequence[str] = (), quick: bool = False, out: PathLike | None = None
 ) -> Comparison:
     """Cross-validate recipes, by default all, on the same patient folds, and write one page on them."""
-    with _flows_of(study, _TO_VALIDATE) as root:
+    with _flows_of(study, _TO_TRAIN) as root:
         from .flows import comparing
 
         return comparing.compare(root, list(recipes), quick, _optional(out))
@@ -192,7 +193,7 @@ def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
     from .demo.study import demo_study
 
     root = demo_study(Path(folder)).root
-    with _flows_of(root, _TO_VALIDATE):
+    with _flows_of(root, _TO_TRAIN):
         from .flows import retraining, scoring
 
         retrained, lab = retraining.retrain(root), root / "lab"
@@ -201,11 +202,10 @@ def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
 
 def ui(study: PathLike = ".", *, port: int = 5000) -> None:
     """Serve the MLflow UI on loopback, until interrupted."""
-    opened = _open(study)
-    from .services.registry import Registry
-    from .services.ui import serve_ui
+    with _registry_of(study) as registry:
+        from .services.ui import serve_ui
 
-    serve_ui(Registry(opened), port)
+        serve_ui(registry, port)
 
 
 def schedule(study: PathLike = ".", *, port: int = 4200) -> None:
@@ -230,6 +230,15 @@ def _flows_of(study: PathLike, needed: Sequence[str]) -> Iterator[Path]:
     opened = _open(study)
     with orchestrated(opened, modules=needed):
         yield opened.root
+
+
+@contextmanager
+def _registry_of(study: PathLike) -> Iterator[Registry]:
+    opened = _open(study)
+    from .services.registry import Registry
+
+    with libraries_logging_to(opened.work):
+        yield Registry(opened)
 
 
 def _open(study: PathLike) -> Study:

@@ -96,9 +96,11 @@ def test_the_python_in_the_docs_runs(followed, tmp_path):
     shutil.copy(min((followed.root / "new").iterdir()), tmp_path / "new/case_101.jpg")
     pages = "".join(TUTORIAL.with_name(name).read_text() for name in ("reference.md", "promotion.md"))
     code = "\n".join(re.findall(r"```python\n(.*?)```", pages, re.DOTALL))
-    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert "it beats chance" in said
-    assert re.search(r"case_101 +(ok|review)", said)
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True, stderr=subprocess.STDOUT)
+    reason, statuses, _, row = said.splitlines()  # and not a line from any library
+    assert reason.startswith("it beats chance")
+    assert re.match(r"0 +case_101 +(ok|review)", row)[1] in statuses
+    assert "Beginning flow run" in (tmp_path / "study/.slideops/slideops.log").read_text()
 
 
 def test_a_whole_slide_is_scored(followed, real_data):

@@ -1,5 +1,6 @@
 """The commands that keep a study running."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Exit, Option
@@ -31,5 +32,5 @@ def doctor(study: StudyOption = HERE, json: Json = False) -> None:
 
 def ui(study: StudyOption = HERE, port: Port = 5000) -> None:
     """Open the MLflow UI on the study, until Ctrl-C."""
-    with terminal(study):
+    with terminal(study), suppress(KeyboardInterrupt):
         api.ui(study, port=port)

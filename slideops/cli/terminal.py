@@ -13,6 +13,7 @@ from platformdirs import user_log_path
 
 from ..errors import InvalidCohortError, SlideopsError
 from ..files import WORK_FOLDER
+from ..logs import LOG_FILE
 from ..privacy import redacted
 from ..progress import log
 from .screen import Screen
@@ -25,7 +26,7 @@ _LARGEST_LOG = 20_000_000
 def terminal(study: Path | None = None, as_json: bool = False) -> Iterator[Screen]:
     """Around a whole command. It also turns each kind of failure into a message and an exit status."""
     in_study = study is not None and (study / "study.yaml").exists() and os.access(study, os.W_OK)
-    path = (study / WORK_FOLDER if study and in_study else user_log_path("slideops")).absolute() / "slideops.log"
+    path = (study / WORK_FOLDER if study and in_study else user_log_path("slideops")).absolute() / LOG_FILE
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and path.stat().st_size > _LARGEST_LOG:
         path.replace(path.with_suffix(".log.old"))

@@ -1,5 +1,6 @@
 """The commands that make a study and train on it."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +25,7 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("slideops-dem
             "The slides are synthetic, so these figures say nothing of clinical accuracy. Where to look:",
             f"  the worklist and heat maps   {folder / 'results/report.html'}",
             f"  the predictions              {folder / 'results/predictions.csv'}",
-            f"  the trials, in MLflow        slideops ui --study {folder}",
+            f"  the trials, in MLflow        slideops ui --study {shlex.quote(str(folder))}",
         )
 
 

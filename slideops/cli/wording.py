@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
     yield f"  columns: slide {table.slide_column!r}, label {table.label_column!r}, patient {table.patient_column!r}"
     yield f"  classes, from least to most severe: {', '.join(settings.classes)}"
     yield f"  a label belongs to a {settings.labels_belong_to}"
-    yield f"Next: slideops retrain --study {study}"
+    yield f"Next: slideops retrain --study {shlex.quote(str(study))}"
 
 
 def retrained(result: Retrained) -> Iterator[str]:

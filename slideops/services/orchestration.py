@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
+from ..logs import libraries_logging_to
 from ..privacy import redacted
 from .addresses import prefect_url
 from .faults import explained
@@ -38,9 +39,10 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
         changes: dict[Any, object] = {settings.PREFECT_API_URL: server.url}
         if redacted(server.url) != server.url:  # Prefect logs a link to each run
             changes[settings.PREFECT_UI_URL] = redacted(server.url).removesuffix("/api")
+        for module in ("prefect.main", *modules):
+            import_module(module)
+        stack.enter_context(libraries_logging_to(study.work))
         if server.process:
-            for module in modules:
-                import_module(module)
             wait_for(server, study)
             starting.close()
             changes |= {settings.PREFECT_API_AUTH_STRING: server.password, settings.PREFECT_API_KEY: ""}

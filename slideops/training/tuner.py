@@ -1,7 +1,6 @@
 """Runs the trials of a search on Ray Tune, and keeps each result as it arrives."""
 
 import math
-import os
 import tempfile
 import uuid
 from dataclasses import replace
@@ -12,6 +11,7 @@ import fsspec
 import ray
 from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem, copy_files
 from ray import tune
+from ray.tune.logger import JsonLoggerCallback
 from ray.tune.search import Searcher
 
 from ..files import written
@@ -19,12 +19,15 @@ from ..models.calibration import balanced_loss
 from ..progress import advance
 from ..services.cluster import Cluster, node_cache, plain_errors
 from ..services.parcels import Parcel
+from ..services.ray_session import environment
 from ..slides.slide import Slide
 from ..startup import collect_less_often
 from .stages import Stages
 from .trial import Job, Trial, fit_trial
 
 _TRIALS_TO_A_GPU = 4
+# MLflow is the record, and the terminal is slideops's. Tune keeps only the one log that it reads itself.
+_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "RAY_AIR_NEW_OUTPUT": "0"}
 _RETRIES = 2  # on a cluster, where a node may be lost
 
 
@@ -45,6 +48,9 @@ class _Dealer(Searcher):
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self._failed |= error
+
+    def save(self, checkpoint_path: str) -> None:
+        """There is nothing to save: the trials that are done say it all."""
 
 
 class _Keeper(tune.Callback):
@@ -67,8 +73,6 @@ def run_on_tune(stages: Stages, cluster: Cluster) -> None:
         sharing = 1 if needs_pixels else min(sharing, _TRIALS_TO_A_GPU)
     cores = cluster.cores_per_machine // sharing
     resources = {"cpu": cores, "gpu": cluster.has_gpus * (10_000 // sharing) / 10_000}
-    os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")  # MLflow is the record
-    os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")
     parcel = cluster.courier.pack(job if needs_pixels else _without_pixels(job))
     (filesystem, scratch), name = _checkpoints(cluster, stages.folder), uuid.uuid4().hex
     tuner = tune.Tuner(
@@ -84,12 +88,12 @@ def run_on_tune(stages: Stages, cluster: Cluster) -> None:
             name=name,
             storage_path=scratch,
             storage_filesystem=filesystem,
-            callbacks=[_Keeper(stages)],
+            callbacks=[_Keeper(stages), JsonLoggerCallback()],
             failure_config=tune.FailureConfig(_RETRIES) if cluster.address else tune.FailureConfig(fail_fast=True),
             verbose=0,
         ),
     )
-    with plain_errors():
+    with plain_errors(), environment(_QUIET):
         for error in tuner.fit().errors:
             raise error
     filesystem.delete_dir(f"{scratch}/{name}")
