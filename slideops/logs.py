@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 LOG_FILE = "slideops.log"
-_LIBRARIES = ("prefect", "prefect._internal", "mlflow", "great_expectations", "dvc")
+_LIBRARIES = ("prefect", "prefect._internal", "EventsWorker", "APILogWorker", "mlflow", "great_expectations", "dvc")
 
 
 @contextmanager

@@ -114,7 +114,8 @@ def test_a_champion_that_a_clone_crowns_meanwhile_is_the_one_to_beat(trained, mo
 
 def test_another_study_of_the_same_name_is_not_given_this_ones_champion(trained, tmp_path, monkeypatch):
     other = make_study(tmp_path / "elsewhere/study", trained.lab)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{trained.study}/.slideops/mlflow.db")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///study/.slideops/mlflow.db")  # as the docs have it for serving
     assert champion(trained.study) == 1
     with pytest.raises(SlideopsError, match="another study named 'study'"):
         api.score(trained.lab / "unseen", tmp_path / "out", study=other)

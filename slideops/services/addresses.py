@@ -6,13 +6,15 @@ from pathlib import Path
 
 from ..cohort.study import Study
 
+SQLITE = "sqlite:///"
+
 
 def mlflow_uri(study: Study) -> str:
-    uri = _chosen_tracking_uri() or study.settings.services.mlflow
-    if uri is None:
-        return f"sqlite:///{study.work / 'mlflow.db'}"
-    uri = with_driver(uri)
-    return f"sqlite:///{study.root / uri.removeprefix('sqlite:///')}" if uri.startswith("sqlite:///") else uri
+    """A relative path starts where it was written: at the current folder for the variable, as in MLflow itself."""
+    chosen = _chosen_tracking_uri()
+    uri = with_driver(chosen or study.settings.services.mlflow or f"{SQLITE}{study.work / 'mlflow.db'}")
+    start = Path.cwd() if chosen else study.root
+    return f"{SQLITE}{(start / uri.removeprefix(SQLITE)).resolve()}" if uri.startswith(SQLITE) else uri
 
 
 def with_driver(uri: str) -> str:

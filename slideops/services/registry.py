@@ -15,7 +15,7 @@ from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..files import flush, written
 from ..privacy import redacted
-from .addresses import mlflow_uri
+from .addresses import SQLITE, mlflow_uri
 from .database import prepare_database
 
 CHAMPION = "champion"
@@ -29,8 +29,8 @@ class Registry:
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would print a password too
         try:
             with FileLock(study.work / "mlflow.lock"):  # processes that create one database at once corrupt it
-                if self.uri.startswith("sqlite:///"):
-                    prepare_database(Path(self.uri.removeprefix("sqlite:///")), study)
+                if self.uri.startswith(SQLITE):
+                    prepare_database(Path(self.uri.removeprefix(SQLITE)), study)
                 self.client = MlflowClient(self.uri, self.uri)
                 experiment = self.client.get_experiment_by_name(self.name)
         except MlflowException as error:
