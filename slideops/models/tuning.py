@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..progress import advance
 from ..slides.readers.base import Pixels
 from .attention import Attended
 from .batch import Batch, neighbours_of
@@ -65,7 +66,8 @@ class Tuned(PixelMethod[T]):
         self.losses = []
         self._ensemble.heads.train()
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            for _ in range(params.epochs):
+            for epoch in range(params.epochs):
+                advance("Epochs", epoch, params.epochs)
                 drawn = draw_epoch(rng)
                 examples, total = [drawn[index] for index in rng.permutation(len(drawn))], 0.0
                 for loss in self._gradients(examples):
@@ -74,6 +76,7 @@ class Tuned(PixelMethod[T]):
                     optimiser.zero_grad()
                 schedule.step()
                 self.losses.append(total * params.batch / len(examples) / members)
+        advance("Epochs", params.epochs, params.epochs)
         self._ensemble.eval()
 
     def _standardise(self, examples: Sequence[Example], rng: np.random.Generator) -> None:
