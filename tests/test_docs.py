@@ -56,3 +56,12 @@ def test_the_reference_has_every_command_option_and_setting():
         assert set(re.findall(r"`(--[\w-]+)`", row)) == options - {"--study"}
     for kind in (StudySettings, Recipe, FeatureSettings):
         assert [name for name in kind.model_fields if f"`{name}`" not in reference] == []
+
+
+@each_page
+def test_every_source_file_named_exists(page):
+    files = [
+        file.as_posix() for folder in ("slideops", "tests", "benchmarks") for file in (ROOT / folder).rglob("*.py")
+    ]
+    named = re.findall(r"`([\w/]+\.py)`", page.read_text())
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
