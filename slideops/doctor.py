@@ -75,7 +75,7 @@ def _of_services(study: Study | None) -> Iterator[Check]:
         if probe is probes.storage and "://" in address and not address.startswith("s3://"):
             yield Check(name, "warning", f"{address}: not checked", "Only S3 and folders are. Try it by hand.")
             continue
-        place = str(study.locate(Path(address))) if study and not variable and "://" not in address else address
+        place = study.address_of(address) if study and not variable else address
         found = _check(name, partial(probe, place), remedy, _SERVICE_SECONDS)
         yield Check(name, found.status, f"{redacted(address).partition('?')[0]}: {found.message}", found.remedy)
 

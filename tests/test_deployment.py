@@ -35,7 +35,10 @@ print(mlflow.pyfunc.load_model(sys.argv[1]).predict(sys.argv[2:]).to_json(orient
 def deployed(trained, tmp_path):
     """Adds the champion's folder, the variables that reach it, and what `score` says of the unseen slides."""
     registry = Registry(Study.open(trained.study))
-    trained.folder, trained.slides = Path(registry.champion().source), sorted((trained.lab / "unseen").iterdir())
+    trained.folder, trained.slides = (
+        Path(registry.version("champion").source),
+        sorted((trained.lab / "unseen").iterdir()),
+    )
     trained.environment = os.environ | {
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "MLFLOW_TRACKING_URI": registry.uri,
@@ -118,7 +121,7 @@ def test_the_model_runs_its_own_code_after_slideops_has_changed(deployed, tmp_pa
 
 
 def test_a_damaged_model_refuses_to_load(trained, tmp_path):
-    [file] = Path(Registry(Study.open(trained.study)).champion().source).rglob("encoder.safetensors")
+    [file] = Path(Registry(Study.open(trained.study)).version("champion").source).rglob("encoder.safetensors")
     weights = load_file(file)
     save_file(weights | {"layer3.0.conv1.weight": np.roll(weights["layer3.0.conv1.weight"], 1, 0)}, file)
     with pytest.raises(SlideopsError, match="does not give the answer that was stored"):

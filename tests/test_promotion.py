@@ -71,7 +71,7 @@ def test_a_new_class_is_judged_and_patients_the_champion_saw_are_left_out(traine
 
 def test_eight_promotions_at_once_are_some_order_of_them(trained):
     study, registry = trained.study, Registry(Study.open(trained.study))
-    first = registry.champion()
+    first = registry.version("champion")
     for _ in range(8):
         registry.client.create_model_version(registry.name, first.source, first.run_id, first.tags)
     commands = [[SLIDEOPS, "promote", str(n), "--force", "--json", "--study", study] for n in range(2, 10)]
@@ -99,7 +99,7 @@ def test_a_region_bounds_the_model_which_refuses_a_slide_without_one(trained):
 
 def test_a_champion_that_a_clone_crowns_meanwhile_is_the_one_to_beat(trained, monkeypatch):
     registry, judge = Registry(Study.open(trained.study)), Contest.judge
-    first = registry.champion()
+    first = registry.version("champion")
     for _ in range(2):
         registry.client.create_model_version(registry.name, first.source, first.run_id, first.tags)
 

@@ -27,9 +27,11 @@ def test_the_first_retrain_versions_registers_and_promotes(trained):
     assert (result["model_version"], result["promoted"], result["slides_embedded"]) == (1, True, 30)
     assert result["test"]["accuracy"] == result["test"]["auroc"] == 1
     assert result["dataset_version"] in git(trained.study, "show", "HEAD:data.dvc")
-    assert registry.champion().tags["dataset_version"] == result["dataset_version"]
-    assert Path(registry.champion().source).is_relative_to(trained.study)  # this is a copy, which must stand alone
-    out_of_fold = read_table(registry.artifact(registry.champion(), OUT_OF_FOLD))
+    assert registry.version("champion").tags["dataset_version"] == result["dataset_version"]
+    assert Path(registry.version("champion").source).is_relative_to(
+        trained.study
+    )  # this is a copy, which must stand alone
+    out_of_fold = read_table(registry.artifact(registry.version("champion"), OUT_OF_FOLD))
     sides = {row["patient"]: row["split"] for row in read_csv(trained.study / "data/splits.csv")}
     assert set(out_of_fold.patient_id) == {patient for patient, side in sides.items() if side == "train"}
     assert len(out_of_fold) == 24
@@ -140,8 +142,8 @@ def test_models_gives_each_versions_lineage(trained):
     assert "beats chance" in run("models", "--study", trained.study).stdout
 
 
-def test_models_go_to_a_place_that_is_named_later_and_earlier_ones_still_serve(trained, tmp_path):
-    configure(trained.study, services={"artifacts": str(tmp_path / "moved")})
+def test_models_go_to_a_place_that_is_named_later_and_earlier_ones_are_kept(trained):
+    configure(trained.study, services={"artifacts": "moved"})
     assert api.retrain(trained.study, recipe="majority").reason.startswith(("held-out", "it does not"))
     second, first = (Path(version.card) for version in api.models(trained.study))
-    assert (second.is_relative_to(tmp_path / "moved"), second.exists(), first.exists()) == (True, True, True)
+    assert (second.is_relative_to(trained.study / "moved"), second.exists(), first.exists()) == (True, True, True)

@@ -69,7 +69,7 @@ def test_a_mixed_batch_is_scored_and_every_slide_accounted_for(trained, tmp_path
 
 def test_a_killed_batch_resumes_and_two_models_never_mix(trained, tmp_path):
     registry, out = Registry(Study.open(trained.study)), tmp_path / "out"
-    first = registry.champion()
+    first = registry.version("champion")
     registry.client.create_model_version(registry.name, first.source, first.run_id, first.tags)
     batch = add_slides(tmp_path / "batch", range(200, 320)) / "slides"
 

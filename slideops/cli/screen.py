@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
@@ -37,8 +38,9 @@ class Screen(logging.Handler):
     def show(self, result: object, lines: Iterable[str]) -> None:
         """The one as JSON if that was asked for, and otherwise the other."""
         self.end_progress()
-        for line in [json.dumps(result, indent=2, default=_plain)] if self._as_json else lines:
-            print(line, file=self._out, flush=True)
+        with suppress(BrokenPipeError):  # as under `| head`
+            for line in [json.dumps(result, indent=2, default=_plain)] if self._as_json else lines:
+                print(line, file=self._out, flush=True)
 
     def say(self, *lines: str) -> None:
         self.show(None, lines)

@@ -84,7 +84,7 @@ def opened(study: Study) -> Iterator[Cache]:
     config: dict[str, Any] = {"core": {"site_cache_dir": str(study.work / "dvc")}}
     if remote := study.settings.services.dvc_remote:
         config["core"] |= {"remote": _REMOTE}
-        config["remote"] = {_REMOTE: {"url": remote if "://" in remote else str(study.locate(Path(remote)))}}
+        config["remote"] = {_REMOTE: {"url": study.address_of(remote)}}
     if not (study.root / ".git").exists():
         config["core"] |= {"no_scm": True}
     try:

@@ -107,6 +107,10 @@ class Study:
         """A path in study.yaml is relative to the study."""
         return self.root / path.expanduser()
 
+    def address_of(self, place: str) -> str:
+        """A URI as it is, and a folder located."""
+        return place if ":/" in place else str(self.locate(Path(place)))
+
     def exclusive(self) -> AbstractContextManager[None]:
         """For whatever changes the study's data or trains on it."""
         return held(self.work / "study.lock", f"Another run is already training in {self.root}. Wait for it to finish.")

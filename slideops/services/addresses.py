@@ -17,6 +17,13 @@ def mlflow_uri(study: Study) -> str:
     return f"{SQLITE}{(start / uri.removeprefix(SQLITE)).resolve()}" if uri.startswith(SQLITE) else uri
 
 
+def artifact_store(study: Study, mlflow: str) -> str | None:
+    """None leaves it to the server."""
+    if named := study.settings.services.artifacts:
+        return study.address_of(named)
+    return None if mlflow.startswith(("http:", "https:")) else str(study.work / "artifacts")
+
+
 def with_driver(uri: str) -> str:
     """The one that slideops's `postgres` extra installs, which is not SQLAlchemy's default."""
     return re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", uri)

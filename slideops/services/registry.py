@@ -15,7 +15,7 @@ from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..files import flush, written
 from ..privacy import redacted
-from .addresses import SQLITE, mlflow_uri
+from .addresses import SQLITE, artifact_store, mlflow_uri
 from .database import prepare_database
 
 CHAMPION = "champion"
@@ -46,9 +46,6 @@ class Registry:
     def model(self) -> RegisteredModel | None:
         found = self.client.search_registered_models(f"name = '{self.name}'")
         return self.client.get_registered_model(self.name) if found else None
-
-    def champion(self) -> ModelVersion | None:
-        return self.version(str(number)) if (number := self.champion_number()) else None
 
     def champion_number(self) -> int | None:
         number = (model := self.model) and model.aliases.get(CHAMPION)
@@ -111,8 +108,5 @@ class Registry:
                     return str(experiment.experiment_id)
                 # MLflow fixes an experiment's place for good, so a new place takes a new experiment.
                 client.rename_experiment(experiment.experiment_id, f"{self.name} until {datetime.now(UTC):%F %T}")
-            served = self.uri.startswith(("http:", "https:"))
-            place = settings.services.artifacts or (None if served else str(self.study.work / "artifacts"))
-            return client.create_experiment(
-                self.name, place, tags | {"mlflow.experimentKind": "custom_model_development"}
-            )
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return client.create_experiment(self.name, artifact_store(self.study, self.uri), tags | kind)

@@ -43,7 +43,8 @@ class Contender:
 
 def contend(plan: Plan, job: Job, parent: Run, folder: Path, cluster: Cluster) -> Contender:
     with parent.child(plan.recipe_name) as run:
-        fitted = train(plan, job, run, folder, cluster)
+        # A target would move every threshold, and have even the majority floor call all cases positive.
+        fitted = train(plan.model_copy(update={"target_sensitivity": None}), job, run, folder, cluster)
     fixed, facts = fitted.trials[0], [case.slides[0].facts for case in job.cases]
     return Contender(
         recipe=plan.recipe_name,

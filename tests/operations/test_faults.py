@@ -54,7 +54,7 @@ class Witness:
             self._check_batch(out)
         if self.had_champion or (self.study / ".slideops/mlflow.db").exists():
             registry = Registry(Study.open(self.study))
-            if self.had_champion or registry.champion():
+            if self.had_champion or registry.champion_number():
                 with StoredModel.named(registry, "champion").loaded():
                     self.had_champion = True
 
