@@ -133,12 +133,12 @@ def test_kill_9_at_each_stage_of_a_first_run(lab, tmp_path):
     witness = Witness(study := make_study(tmp_path / "study", lab, recipes=SIX_TRIALS))
     stages = [
         ".slideops/prefect/prefect.db-wal",
+        ".slideops/.partial-*",  # MLflow's database
         "data/slides/*",
         ".dvc/cache/files/md5/*/*",
-        ".slideops/.partial-*.db",
         FEATURES,
         TRIALS,
-        ".slideops/search/*/*/full-*",
+        ".slideops/search/*/*/full-[1-9]",  # a finalist
         ".slideops/artifacts/*/artifacts/model",
         ".slideops/promotion.lock",  # registered, and not yet decided on
     ]
