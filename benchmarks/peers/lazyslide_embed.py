@@ -1,9 +1,8 @@
 """LazySlide: its own tissue detection, tiling and extraction. Takes the arguments of per_cell.py.
 
-PEER_PRECISION=bf16 turns on its autocast, which is not its default.
+It is tuned as far as a user can: channels last, and its autocast where the CPU has bf16.
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -15,10 +14,11 @@ from torchvision.transforms import v2
 from wsidata import open_wsi
 
 slides, _, out, encoder = sys.argv[1:5]
-network = timm.create_model(encoder, pretrained=True, num_classes=0).eval()
+network = timm.create_model(encoder, pretrained=True, num_classes=0).eval().to(memory_format=torch.channels_last)
+network.register_forward_hook(lambda _, __, features: features.float())  # it cannot store bf16
 normalise = v2.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
 transform = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalise])
-autocast = {"amp": True, "autocast_dtype": torch.bfloat16} if os.environ.get("PEER_PRECISION") == "bf16" else {}
+autocast = {"amp": torch.cpu._is_avx512_bf16_supported(), "autocast_dtype": torch.bfloat16}
 Path(out).mkdir(exist_ok=True)
 for path in sorted(Path(slides).iterdir()):
     slide = open_wsi(path, reader="openslide", attach_thumbnail=False)
