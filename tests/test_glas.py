@@ -88,10 +88,9 @@ def test_the_tutorial_gives_a_good_champion(followed):
 
 
 def test_the_python_in_the_docs_runs(followed, tmp_path):
-    """In a folder of its own, as it makes the study again; with a few slides of each patient, to be quick."""
-    rows = read_csv(followed.root / "lab/labels.csv")[::4]
+    """In a folder of its own, as it makes the study again; with the tutorial's features, to be quick."""
     shutil.copytree(followed.root / "lab", tmp_path / "lab")
-    write_csv(tmp_path / "lab/labels.csv", rows)
+    shutil.copytree(followed.study / ".slideops/features", tmp_path / "study/.slideops/features")
     (tmp_path / "new").mkdir()
     shutil.copy(min((followed.root / "new").iterdir()), tmp_path / "new/case_101.jpg")
     pages = "".join(TUTORIAL.with_name(name).read_text() for name in ("reference.md", "promotion.md"))
