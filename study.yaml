@@ -8,7 +8,7 @@ labels:
   path: lab/labels.csv
 annotations: lab/annotations
 
-# From least to most severe. This order was assumed: check it.
+# From least to most severe. Leave this empty if they have no such order, as subtypes have none.
 classes:
 - normal
 - barretts

@@ -17,8 +17,9 @@ from safetensors.torch import load_file
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
 from slideops.models.folds import patient_folds
+from slideops.models.intervals import bootstrap, interval
 from slideops.models.method import Case, Prediction
-from slideops.models.metrics import bootstrap, interval, summary
+from slideops.models.metrics import summary
 from slideops.models.model import joined_prediction
 from slideops.models.recipes import build_method
 from slideops.services.cluster import Cluster

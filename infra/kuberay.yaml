@@ -19,6 +19,9 @@ spec:
             image: &image registry.example/slideops:0.1.0 # infra/Dockerfile, pushed to your own registry
             env: &authentication
               - {name: RAY_AUTH_MODE, value: token}
+              # Named here, since KubeRay's wait-gcs-ready container copies a worker's env and not its envFrom.
+              - name: RAY_AUTH_TOKEN
+                valueFrom: {secretKeyRef: {name: slideops, key: RAY_AUTH_TOKEN}}
             envFrom: &secrets
               - secretRef: {name: slideops}
             resources:

@@ -31,7 +31,7 @@ Sources = PathLike | Sequence[PathLike]
 # The slowest imports of each kind of flow, for which there is time while Prefect's server starts.
 _TO_VALIDATE = ("great_expectations",)
 _TO_TRAIN = ("great_expectations", "mlflow")
-_TO_SCORE = ("mlflow.pyfunc", "timm")
+_TO_SCORE = ("mlflow", "timm")
 
 
 def init(
@@ -45,9 +45,11 @@ def init(
     slide_column: str | None = None,
     label_column: str | None = None,
     patient_column: str | None = None,
+    split_column: str | None = None,
     one_slide_per_patient: bool = False,
+    classes: str | Sequence[str] = (),
 ) -> Study:
-    """Make a study that follows a lab's folder of slides and table of labels."""
+    """Make a study that follows a lab's folder of slides and table of labels. `classes` go mildest first."""
     from .cohort.columns import TableSource
     from .cohort.creation import create_study
 
@@ -57,9 +59,11 @@ def init(
         slide_column=slide_column,
         label_column=label_column,
         patient_column=patient_column,
+        split_column=split_column,
         one_slide_per_patient=one_slide_per_patient,
     )
-    return create_study(Path(study), _absolute(slides), table, _optional(annotations), _scale(mpp))
+    named = [name.strip() for name in (classes.split(",") if isinstance(classes, str) else classes)]
+    return create_study(Path(study), _absolute(slides), table, _optional(annotations), _scale(mpp), named)
 
 
 def validate(study: PathLike = ".") -> Validation:
@@ -99,6 +103,7 @@ def promote(study: PathLike = ".", version: int | str | None = None, *, force: b
 
 def rollback(study: PathLike = ".") -> Decision:
     """Restore the previous champion."""
+    _open(study).require_writable()
     with _registry_of(study) as registry:
         from .serving.decisions import roll_back
 
@@ -126,7 +131,7 @@ def score(
     """Score slides, folders of them or s3:// prefixes, writing predictions.csv, heat maps and report.html to `out`."""
     named = [source if source.startswith("s3://") else str(_existing(source)) for source in _listed(sources)]
     request = (named, _absolute(out), str(model), _scale(mpp), _optional(labels), _optional(annotations))
-    with _flows_of(study, _TO_SCORE) as root:
+    with _flows_of(study, _TO_SCORE, changing=False) as root:
         from .flows import scoring
 
         return scoring.score(root, *request)
@@ -153,7 +158,7 @@ def inspect(
     from .slides.discovery import slides_in, with_annotations
     from .slides.inspection import inspect_slides
 
-    slides = slides_in(_paths(sources), _scale(mpp), skipping=_optional(overlay))
+    slides = slides_in(_paths(sources), _scale(mpp))
     return inspect_slides(with_annotations(slides, _optional(annotations)), _optional(overlay))
 
 
@@ -211,6 +216,7 @@ def ui(study: PathLike = ".", *, port: int = 5000) -> None:
 def schedule(study: PathLike = ".", *, port: int = 4200) -> None:
     """Retrain, and score the inbox, at the times in study.yaml, until interrupted. `port` is the Prefect UI's."""
     opened = _open(study)
+    opened.require_writable()
     from .flows.scheduling import serve_schedules
 
     serve_schedules(opened, port)
@@ -224,10 +230,12 @@ def doctor(study: PathLike = ".") -> list[Check]:
 
 
 @contextmanager
-def _flows_of(study: PathLike, needed: Sequence[str]) -> Iterator[Path]:
+def _flows_of(study: PathLike, needed: Sequence[str], changing: bool = True) -> Iterator[Path]:
     from .services.orchestration import orchestrated
 
     opened = _open(study)
+    if changing:
+        opened.require_writable()
     with orchestrated(opened, modules=needed):
         yield opened.root
 
@@ -237,7 +245,7 @@ def _registry_of(study: PathLike) -> Iterator[Registry]:
     opened = _open(study)
     from .services.registry import Registry
 
-    with libraries_logging_to(opened.work):
+    with libraries_logging_to(opened.scratch):
         yield Registry(opened)
 
 

@@ -13,6 +13,7 @@ from .errors import SlideopsError
 
 WORK_FOLDER = ".slideops"  # in a study or a batch's results, for all that is slideops's own business
 _PARTIAL = ".partial-"
+_PARTIALS = _PARTIAL + "[0-9a-f]" * 32
 _SPARE_BYTES = 200_000_000
 _LONGEST_NAME = 200  # bytes; file systems allow 255, and a suffix follows
 
@@ -39,7 +40,7 @@ def flush(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with written(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def remove(path: Path) -> None:
@@ -51,7 +52,7 @@ def remove(path: Path) -> None:
 
 def sweep_partials(folder: Path) -> None:
     """Clear what a killed run left half written. Only the holder of the folder's lock may call this."""
-    for partial in list(folder.rglob(f"{_PARTIAL}*")):
+    for partial in list(folder.rglob(_PARTIALS)):
         remove(partial)
 
 
@@ -66,6 +67,12 @@ def held(lock: Path, if_taken: str) -> Iterator[None]:
         raise SlideopsError(if_taken) from None
     with acquired:
         yield
+
+
+def is_writable(study: Path) -> bool:
+    work = study / WORK_FOLDER
+    places = [work, work / "prefect", work / "mlflow.db"] if work.exists() else [study]
+    return all(os.access(place, os.W_OK) for place in places if os.access(place, os.F_OK))
 
 
 def require_room(folder: Path, size: int, purpose: str, otherwise: str) -> None:

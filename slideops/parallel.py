@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,6 +13,29 @@ def usable_cores() -> int:
     from joblib import cpu_count  # which knows of affinity and of containers' quotas
 
     return int(os.environ.get("SLIDEOPS_CORES") or cpu_count())
+
+
+def usable_memory(system: Path = Path("/")) -> int:
+    """The machine's bytes, or fewer where a container or a cluster's job has a limit."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total, *_cgroup_limits(system)]
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", "0")):  # which not every cluster enforces by a cgroup
+        limits.append(megabytes << 20)
+    return min(limits)
+
+
+def _cgroup_limits(system: Path) -> Iterator[int]:
+    """Those of this process's group and of each group above it, in either version of cgroups."""
+    membership = system / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            for limit in ("memory.max", "memory.limit_in_bytes"):
+                file = system / "sys/fs/cgroup" / controllers / folder / limit
+                if file.exists() and (text := file.read_text().strip()).isdecimal():
+                    yield int(text)
 
 
 def ahead(items: Iterable[T], count: int) -> Iterator[T]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.request import getproxies_environment
 
 SILENCE = {
     "DO_NOT_TRACK": "1",
@@ -23,6 +24,15 @@ def silence_telemetry() -> None:
     """Must run before those libraries are imported. A variable that the user has set is kept."""
     for name, value in SILENCE.items():
         os.environ.setdefault(name, value)
+
+
+def bypass_proxy_on_loopback() -> None:
+    """A hospital's proxy cannot reach the servers that slideops starts, and must not be sent what they are."""
+    proxies = getproxies_environment()
+    exempt = [host.strip() for host in proxies.pop("no", "").split(",") if host.strip()]
+    if proxies and exempt != ["*"]:
+        hosts = ",".join(dict.fromkeys([*exempt, "127.0.0.1", "localhost"]))
+        os.environ.update(no_proxy=hosts, NO_PROXY=hosts)  # libraries differ in which they read
 
 
 def redacted(text: str) -> str:

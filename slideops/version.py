@@ -3,7 +3,7 @@ from pathlib import Path
 
 from .digests import digest_files, digest_of
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 PACKAGE = Path(__file__).parent
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -5,8 +6,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
-from labs import add_slides, make_study, run_json
+from labs import add_slides, make_study, run
 
 # Importing slideops turns telemetry off, before any test imports a library.
 from slideops.cohort.settings import StudySettings
@@ -43,13 +45,28 @@ def shared_prefect(prefect_server, monkeypatch):
     monkeypatch.setenv("PREFECT_API_AUTH_STRING", prefect_server.password)
 
 
+@pytest.fixture
+def lab(tmp_path):
+    return add_slides(tmp_path / "lab", range(12))
+
+
+@pytest.fixture
+def study(lab, tmp_path):
+    return make_study(tmp_path / "study", lab)
+
+
 @pytest.fixture(scope="session")
 def _trained_once(tmp_path_factory):
-    root = tmp_path_factory.mktemp("trained")
-    lab = add_slides(root / "lab", range(30))
-    add_slides(lab, range(100, 106), "unseen", "unseen.csv")
-    study = make_study(root / "study", lab)
-    return root, run_json("retrain", "--study", study)
+    """Made by whichever of pytest's workers asks first."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    with FileLock(root.with_suffix(".lock")):
+        if not root.exists():
+            lab = add_slides(root / "lab", range(30))
+            add_slides(lab, range(100, 106), "unseen", "unseen.csv")
+            study = make_study(root / "study", lab)
+            (root / "result.json").write_text(run("retrain", "--study", study, "--json").stdout)
+    return root, json.loads((root / "result.json").read_text())
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ import cv2
 import numpy as np
 import yaml
 
+from slideops import api
+from slideops.cohort.study import Study
 from slideops.demo.svs import write_svs
 
 SLIDEOPS = str(Path(sys.executable).with_name("slideops"))
@@ -77,9 +79,23 @@ def configure(study, **settings):
 
 
 def make_study(study, lab, **settings):
-    run("init", study, "--slides", lab / "slides", "--labels", lab / "labels.csv", "--annotations", lab / "annotations")
+    api.init(study, lab / "slides", lab / "labels.csv", annotations=lab / "annotations")
     configure(study, **({"recipes": SMALL_SEARCH} | settings))
     return study
+
+
+def take_version(study):
+    """What a retrain does before it embeds: validate, take in and version. Needs the `shared_prefect` fixture."""
+    from slideops.flows.steps import study_flow
+    from slideops.flows.versioning import current_dataset
+
+    taken = []
+    study_flow(lambda: taken.append(current_dataset(Study.open(study))))()
+    return taken[0]
+
+
+def sides_of(study):
+    return {row["file"]: row["split"] for row in read_csv(study / "data/labels.csv")}
 
 
 def run(*arguments, status=0, **options):

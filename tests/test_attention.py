@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slideops.models.attention import GridAttention
-from slideops.models.batch import Batch, neighbours_of, smoother_of
+from slideops.models.batch import Batch, Scaling, neighbours_of, smoother_of
 
 WIDTH, CLASSES = 6, 3
 
@@ -81,8 +83,23 @@ def test_with_no_heads_it_is_the_mean():
 def test_smoothing_keeps_the_mean_and_has_the_right_gradient(seed):
     grid = random_grid(np.random.default_rng(seed), 5, 6)
     plain, smoother = batch_of([grid], 1), smoother_of(np.argwhere(grid[1]), 0.5)
-    weights = torch.ones(2, WIDTH, requires_grad=True)
+    weights = torch.ones(1, 2, WIDTH, requires_grad=True)
     products = Batch(plain.features, plain.neighbours, plain.sizes, smoother).times(weights)
-    dense = smoother.to_dense() @ plain.features @ weights.T
+    dense = smoother.to_dense() @ plain.features @ weights[0].T
     torch.testing.assert_close(products.mean(0), plain.times(weights).mean(0))
     torch.testing.assert_close(*(torch.autograd.grad(p.square().sum(), weights) for p in (products, dense)))
+
+
+@pytest.mark.parametrize("options", [{}, {"hidden": 5}])
+@given(seed=st.integers(0, 99))
+def test_scaling_a_members_weights_is_scaling_its_cells(options, seed):
+    batch = batch_of([random_grid(np.random.default_rng(seed), 4, 5)], 3)
+    network = random_network(seed, 2, 3, members=2, **options)
+    whitener = None if options else torch.randn(2, 3, WIDTH) / 3
+    scaling = Scaling(torch.rand(2, 1, WIDTH) + 0.5, torch.randn(2, 1, WIDTH), whitener)
+    for member in range(2):
+        cells = batch.features * scaling.scale[member] + scaling.shift[member]
+        cells = cells if whitener is None else cells - cells @ whitener[member].T @ whitener[member]
+        expected = network(replace(batch, features=cells)).logits[:, member]
+        found = network(replace(batch, scaling=scaling)).logits[:, member]
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)

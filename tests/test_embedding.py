@@ -206,3 +206,12 @@ def test_fusing_changes_no_result(side):
         torch.testing.assert_close(
             network(images.to(memory_format=torch.channels_last)), expected, atol=1e-3, rtol=1e-3
         )
+
+
+def test_a_transformers_int8_features_do_not_depend_on_its_batch(tmp_path):
+    Image.fromarray(tissue(0, 224, 224)).save(tmp_path / "a.png")
+    Image.fromarray(tissue(1, 448, 224, (0, 0)) // 2 + 20).save(tmp_path / "b.png")
+    options = {"mpp": 0.5, "precision": "int8", "encoder": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"}
+    together, _ = api.embed(tmp_path, tmp_path / "together", **options)
+    [alone] = api.embed(tmp_path / "a.png", tmp_path / "alone", **options)
+    np.testing.assert_array_equal(read_bag(alone.files[112]).features, read_bag(together.files[112]).features)

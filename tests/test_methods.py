@@ -31,6 +31,8 @@ SIDE = 112  # of a cell, at 1 µm/px
 TUNING = {"px": 32, "epochs": 8, "batch": 4, "learning_rate": 0.01, "encoder_learning_rate": 1e-3, "decay": 0.8}
 GRID = TUNING | {"side_um": 112, "heads": 2, "hidden": 16, "dropout": 0}
 TINY = {
+    "default": {"steps": 60, "learning_rate": 0.01},
+    "pooling": {"steps": 60, "learning_rate": 0.01},
     "grid-attention": GRID,
     "sliding-window": TUNING | {"crops": 2, "batch": 8},
     "eoe-whole-224": TUNING,
@@ -189,13 +191,20 @@ def test_all_of_a_plain_resnet_trains_in_the_machines_own_precision_and_by_the_s
     assert not torch.equal(methods[0].state()["tails.0.0.0.weight"], context.weights.network().conv1[0].weight)
 
 
-@pytest.mark.parametrize("name", ["grid-attention", "eoe-whole-224", "texture-logistic"])
-def test_a_member_never_learns_from_its_own_fold(build, context, cases, name):
+@pytest.mark.parametrize("name", ["default", "pooling", "grid-attention", "eoe-whole-224", "texture-logistic"])
+def test_a_member_never_learns_from_its_own_fold(build, context, cases, name, monkeypatch):
+    monkeypatch.setattr("slideops.models.bags.has_bf16", lambda device: False)  # whose rounding would hide a leak
     brief = {} if name.startswith("texture") else {"epochs": 1}
-    relabelled = [replace(case, label=(case.label + 1) % 3) for case in cases[:9]] + cases[9:]
-    before, after = (next(build(name, context, **brief).fit(cohort, FOLDS)) for cohort in (cases, relabelled))
+
+    def scores(cohort):
+        return list(build(name, context, **brief).fit(cohort, FOLDS))[-1]
+
+    before, after = scores(cases), scores([replace(case, label=(case.label + 1) % 3) for case in cases[:9]] + cases[9:])
     np.testing.assert_array_equal(before[:9], after[:9])
     assert not np.allclose(before[9:], after[9:])
+    # Nor does it standardise or whiten by its own fold's tissue.
+    swapped = scores(cases[:3] + [replace(case, slides=cases[2].slides) for case in cases[3:9]] + cases[9:])
+    np.testing.assert_allclose(before[:3], swapped[:3], atol=2e-3)
 
 
 @pytest.mark.parametrize("train", ["last_stage", "all"])

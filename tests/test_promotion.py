@@ -52,21 +52,23 @@ def test_a_worse_model_stays_out_unless_forced_and_can_be_rolled_back(trained):
     assert api.models(study)[-1].test["decisions_served"] == 6
 
 
-def test_a_new_class_is_judged_and_patients_the_champion_saw_are_left_out(trained):
+def test_a_new_class_is_judged_and_patients_that_a_model_saw_are_left_out(trained):
     lab, table = trained.lab, trained.lab / "labels.csv"
     add_slides(lab, range(30, 70, 2))
     for n in range(30, 70, 2):
         write_svs(lab / f"slides/s{n}.svs", tissue(n)[:, :112].repeat(4, axis=1), 0.5)
         change_row(table, f"s{n}", label="=fibrosis")
     seen = next(row for row in read_csv(trained.study / "data/labels.csv") if row["split"] == "train")
-    change_row(table, seen["slide_id"], patient_id="renamed", split="test")
+    change_row(table, seen["slide_id"], patient_id="renamed", split="external")
     result = api.retrain(trained.study)
     assert result.promoted, result.reason
-    assert result.test["patients"] == 10
+    assert (result.test["patients"], result.external["patients"]) == (10, 1)
     api.score(lab / "slides/s30.svs", lab / "out", study=trained.study)
     [row] = read_csv(lab / "out/predictions.csv")
     assert row["prediction"] == "'=fibrosis"
     assert float(row["p_=fibrosis"]) > 0.5
+    api.promote(trained.study, 1)
+    assert api.models(trained.study)[1].external is None
 
 
 def test_eight_promotions_at_once_are_some_order_of_them(trained):

@@ -17,6 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
 from slideops.models.artifacts import OUT_OF_FOLD, PLAN, outcomes_table
+from slideops.models.marks import Marker
 from slideops.models.method import Case
 from slideops.models.metrics import Outcomes, summary
 from slideops.models.recipes import load_recipe
@@ -225,7 +226,9 @@ def registered(tmp_path_factory):
     plan = Plan(recipe=load_recipe("default", {}), classes=classes, by_patient=False, **named, **chosen)
     cases = [Case(f"slide-{n}", (), site=("north", "<i>south</i>")[n >= 24]) for n in range(60)]
     registry.client.log_text(run, plan.model_dump_json(), PLAN)
-    registry.client.log_text(run, outcomes_table(outcomes(classes, 60, 2), cases, np.zeros(60, int)), OUT_OF_FOLD)
+    registry.client.log_text(
+        run, outcomes_table(outcomes(classes, 60, 2), cases, np.zeros(60, int), Marker(b"")), OUT_OF_FOLD
+    )
     tags = {"dataset_version": "abc123", "cv": json.dumps({"calibration_error_before": 0.2, "calibration_error": 0.05})}
     return registry, registry.register(tmp_path_factory.mktemp("model"), run, tags)
 

@@ -10,9 +10,11 @@ from labs import SMALL_SEARCH, add_slides, change_row, configure, read_csv, run,
 
 from slideops import api
 from slideops.cohort.study import Study
+from slideops.cohort.versions import secret_of
 from slideops.demo.svs import write_svs
 from slideops.errors import SlideopsError
 from slideops.models.artifacts import OUT_OF_FOLD, read_table
+from slideops.models.marks import Marker
 from slideops.services.registry import Registry
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -33,7 +35,8 @@ def test_the_first_retrain_versions_registers_and_promotes(trained):
     )  # this is a copy, which must stand alone
     out_of_fold = read_table(registry.artifact(registry.version("champion"), OUT_OF_FOLD))
     sides = {row["patient"]: row["split"] for row in read_csv(trained.study / "data/splits.csv")}
-    assert set(out_of_fold.patient_id) == {patient for patient, side in sides.items() if side == "train"}
+    marker = Marker(secret_of(registry.study, result["dataset_version"]))
+    assert set(out_of_fold.patient_id) == {marker.patient(name) for name, side in sides.items() if side == "train"}
     assert len(out_of_fold) == 24
 
 
@@ -147,3 +150,15 @@ def test_models_go_to_a_place_that_is_named_later_and_earlier_ones_are_kept(trai
     assert api.retrain(trained.study, recipe="majority").reason.startswith(("held-out", "it does not"))
     second, first = (Path(version.card) for version in api.models(trained.study))
     assert (second.is_relative_to(trained.study / "moved"), second.exists(), first.exists()) == (True, True, True)
+
+
+def test_trials_that_diverge_are_recorded_and_never_chosen(trained):
+    diverging = {"params": {"steps": 12, "learning_rate": 1e30}, "search": {"learning_rate": [0.003]}, "folds": 3}
+    configure(trained.study, recipes={"default": diverging})
+    result, registry = api.retrain(trained.study), Registry(Study.open(trained.study))
+    children = registry.client.search_runs([registry.experiment], f"tags.mlflow.parentRunId = '{result.run_id}'")
+    assert sorted(child.data.tags["diverged"] for child in children) == ["false", "true"]
+    assert result.test["accuracy"] == 1
+    configure(trained.study, recipes={"default": diverging | {"search": []}})
+    with pytest.raises(SlideopsError, match="diverged in every trial"):
+        api.retrain(trained.study)

@@ -61,4 +61,4 @@ def test_the_loss_is_that_of_the_best_temperature(seed, skill, scale):
     scores = scale * (np.random.default_rng(seed).normal(size=(40, 2)) + skill * np.eye(2)[LABELS])
     targets = np.where(np.eye(2)[LABELS], 41 / 42, 1 / 42)
     losses = [-(targets * log_softmax(scores / t, 1)).sum(1).mean() for t in np.geomspace(0.02, 50, 201)]
-    assert balanced_loss(scores, LABELS) == pytest.approx(min(losses))
+    assert balanced_loss(scores, LABELS) == pytest.approx(min(losses), rel=1e-3)

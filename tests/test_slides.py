@@ -296,11 +296,11 @@ def test_ids_are_kept_as_typed_and_clutter_is_ignored(tmp_path):
     assert [file.name for file in found.others] == ["notes.txt"]
 
 
-def test_results_under_a_folder_of_slides_are_not_slides(tmp_path):
-    for name in ("s.svs", "results/heatmaps/s.png", "results/.slideops/lock"):
+def test_a_studys_copies_under_a_folder_of_slides_are_not_slides(tmp_path):
+    for name in ("s.svs", "study/data/slides/s.svs", "study/study.yaml", "study/.dvc/config", "study/new/t.svs"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    assert [slide.path.name for slide in find_slides([tmp_path]).slides] == ["s.svs"]
+    assert [slide.path.name for slide in find_slides([tmp_path]).slides] == ["s.svs", "t.svs"]
 
 
 def test_two_files_of_one_id_are_an_error_that_names_both(tmp_path):
@@ -308,7 +308,7 @@ def test_two_files_of_one_id_are_an_error_that_names_both(tmp_path):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "s.svs").touch()
     with pytest.raises(SlideopsError, match=r"x/s.svs and .*y/s.svs"):
-        find_slides([tmp_path])
+        api.inspect(tmp_path)
 
 
 def test_a_dicom_series_is_one_slide(real_data, tmp_path):
@@ -347,3 +347,10 @@ def test_the_overlay_shows_tissue_grid_and_annotations(tmp_path):
     assert overlay[224, 100].tolist() == [30, 30, 30]
     assert overlay[600, 650].tolist() == [0, 90, 255]
     assert overlay[800, 800].tolist() == [245] * 3
+
+
+def test_a_fault_of_ours_in_a_reader_is_not_blamed_on_the_slide(caplog):
+    with caplog.at_level("INFO", "slideops"), Readers(1) as readers:
+        error = readers.submit(open_reader, "a path that should have been a Path").result()
+    assert str(error).startswith("slideops failed on it (AttributeError")
+    assert "in open_reader" in caplog.text

@@ -6,15 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
+from scipy.stats import binomtest
 from sklearn import metrics as sklearn
 
-from slideops.cohort.severity import guess_order, present_classes
+from slideops.cohort.severity import arrange_classes
 from slideops.cohort.splits import assign_sides
 from slideops.models.calibration import Calibration
 from slideops.models.committee import choose_committee
 from slideops.models.folds import patient_folds
+from slideops.models.intervals import bootstrap, interval, intervals
 from slideops.models.method import Case
-from slideops.models.metrics import Outcomes, bootstrap, calibration_error, interval, summary, why_undefined
+from slideops.models.metrics import Outcomes, calibration_errors, summary, why_undefined
 from slideops.serving.gate import beats_champion, beats_chance
 
 seeds = st.integers(0, 10_000)
@@ -83,15 +85,41 @@ def test_a_patient_never_changes_side_and_a_fifth_of_each_class_is_held_out(seed
     assert assign_sides(rows[::-1], {}, seed) == assign_sides(rows, {}, seed)
 
 
-def test_classes_are_ordered_by_severity():
-    assert guess_order(["tumor", "normal"]) == ["normal", "tumor"]
-    assert guess_order(["malignant", "non-malignant"]) == ["non-malignant", "malignant"]
-    assert guess_order(["10", "2", "1"]) == ["1", "2", "10"]
-    assert present_classes(["z", "dysplasia", "carcinoma"], ["gone", "z", "carcinoma"]) == (
-        "z",
-        "dysplasia",
-        "carcinoma",
-    )
+def test_classes_keep_the_stated_order_and_a_new_one_joins_it_only_if_its_place_is_known():
+    assert arrange_classes(["z", "a"], ["gone", "z", "a"]) == (("z", "a"), True)
+    three = ("normal", "dysplasia", "carcinoma")
+    assert arrange_classes(three[::-1], ["normal", "carcinoma"]) == (three, True)
+    assert arrange_classes(["z", "dysplasia", "carcinoma"], ["z", "carcinoma"])[1] is False
+    assert arrange_classes(["10", "2", "1"], []) == (("1", "2", "10"), False)
+
+
+def test_a_draw_that_lacks_a_rare_class_gives_no_balanced_accuracy():
+    labels = np.repeat(range(4), [20, 20, 20, 1])
+    answers = outcomes(labels, labels % 3, classes="abcd")
+    draws = bootstrap(answers)["balanced_accuracy"]
+    assert set(draws[~np.isnan(draws)]) == {0.75}
+    low, high = intervals(answers)["balanced_accuracy"]
+    assert low < 0.7 < 0.9 < high < 1
+
+
+@pytest.mark.parametrize("hits", [0, 5, 7])
+@pytest.mark.parametrize("slides", [1, 10])
+def test_a_sensitivity_has_the_exact_interval_of_its_patients(hits, slides):
+    labels, calls = np.repeat([1, 0], 7), np.r_[np.arange(7) < hits, np.zeros(7)].astype(int)
+    found = intervals(outcomes(labels.repeat(slides), calls.repeat(slides), patients=np.arange(14).repeat(slides)))
+    assert found["sensitivity/b"] == pytest.approx(tuple(binomtest(hits, 7).proportion_ci()), abs=1e-6)
+    assert all(low < high for low, high in filter(None, found.values()))
+
+
+@pytest.mark.parametrize("prevalence", [0.1, 0.5])
+def test_the_interval_of_balanced_accuracy_covers_the_truth(prevalence):
+    rng, covered = np.random.default_rng(0), []
+    labels = (np.arange(40) < 40 * prevalence).astype(int)
+    for _ in range(100):
+        answers = outcomes(labels, np.where(rng.random(40) < 0.85, labels, 1 - labels))
+        low, high = intervals(answers, bootstrap(answers, 200))["balanced_accuracy"]
+        covered.append(low <= 0.85 <= high)
+    assert np.mean(covered) >= 0.94
 
 
 def overconfident(rng, count):
@@ -104,8 +132,20 @@ def test_calibration_finds_the_temperature_and_lowers_the_error():
     labels, scores = overconfident(np.random.default_rng(0), 4000)
     calibration = Calibration.fit(scores, labels)
     assert calibration.temperature == pytest.approx(5, rel=0.1)
-    before = calibration_error(labels, np.exp(log_softmax(scores, axis=1)))
-    assert calibration_error(labels, calibration.probabilities(scores)) < 0.02 < 0.1 < before
+    before = calibration_errors(labels, np.exp(log_softmax(scores, axis=1))).max()
+    assert calibration_errors(labels, calibration.probabilities(scores)).max() < 0.02 < 0.1 < before
+
+
+def test_probabilities_are_at_the_cohorts_prevalence_and_the_call_is_balanced():
+    rng = np.random.default_rng(0)
+    labels = (rng.random(20_000) < 0.1).astype(int)
+    scores = np.column_stack([np.zeros(len(labels)), 2 * rng.normal(2 * labels - 1, 1)])  # as balanced training gives
+    calibration = Calibration.fit(scores[:2000], labels[:2000])
+    probabilities = calibration.probabilities(scores)
+    assert labels[np.abs(probabilities[:, 1] - 0.75) < 0.05].mean() == pytest.approx(0.75, abs=0.07)
+    assert calibration_errors(labels, probabilities).max() < 0.02
+    assert calibration_errors(labels, calibration.support(scores)).min() > 0.1
+    np.testing.assert_array_equal(calibration.support(scores).argmax(axis=1), scores.argmax(axis=1))
 
 
 @pytest.mark.parametrize("positive", [0, 1])
@@ -123,6 +163,7 @@ def test_a_committee_joins_what_is_complementary_and_leaves_out_noise():
     labels = rng.integers(2, size=600)
     candidates = [np.column_stack([np.zeros(600), rng.normal(signal * (2 * labels - 1))]) for signal in (0, 1, 1)]
     assert set(choose_committee(candidates, labels, 4)) == {1, 2}
+    assert set(choose_committee([np.full((600, 2), np.nan), *candidates], labels, 4)) == {2, 3}
 
 
 def promotion_rate(gain, trials=1000):

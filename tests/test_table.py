@@ -223,13 +223,15 @@ def test_tables_that_do_not_fit_together_are_refused(tmp_path, patients, cause):
 
 def test_reference_labels_need_no_patient(tmp_path):
     path = save(tmp_path, "slide,MSI\n007,high\n7,NA\n8,high\n8,High\n")
-    assert read_batch_table(path, "MSI")[["slide_id", "label"]].to_numpy().tolist() == [
+    assert read_batch_table(path, TableSource(path=path, label_column="MSI"))[
+        ["slide_id", "label"]
+    ].to_numpy().tolist() == [
         ["007", "high"],
         ["7", ""],
         ["8", "high"],
     ]
     with pytest.raises(SlideopsError, match="row 3: slide a"):
-        read_batch_table(save(tmp_path, "slide,label\na,x\na,y\n"))
+        read_batch_table(save(tmp_path, "slide,label\na,x\na,y\n"), TableSource(path=path))
 
 
 IDS = st.text("0123456789abeE.,;|\t\"' =-é字", min_size=1, max_size=8).map(str.strip).filter(bool)

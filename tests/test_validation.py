@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from labs import add_slides, change_row, configure, make_study, read_csv, run, run_json, tissue, write_csv
+from labs import change_row, configure, read_csv, run, run_json, tissue, write_csv
 from PIL import Image, ImageFilter
 
 from slideops import api
@@ -13,16 +13,6 @@ from slideops.demo.svs import write_svs
 from slideops.errors import InvalidCohortError
 
 pytestmark = pytest.mark.usefixtures("shared_prefect")
-
-
-@pytest.fixture
-def lab(tmp_path):
-    return add_slides(tmp_path / "lab", range(12))
-
-
-@pytest.fixture
-def study(lab, tmp_path):
-    return make_study(tmp_path / "study", lab)
 
 
 def add_rows(lab, *rows):

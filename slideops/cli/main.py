@@ -37,7 +37,7 @@ def _about(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
 ) -> None:
     """From a folder of slides and a table of diagnoses to a classifier that retrains itself."""
-    if context.invoked_subcommand in ("demo", "retrain", "compare", "reproduce", "score", "promote"):
+    if context.invoked_subcommand in ("demo", "retrain", "compare", "reproduce", "score", "promote", "models", "ui"):
         from ..services.reaper import scratch_space
 
         context.with_resource(scratch_space())

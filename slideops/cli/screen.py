@@ -32,7 +32,7 @@ class Screen(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if progress := getattr(record, "progress", None):
             self._advance(*progress)
-        else:
+        elif not getattr(record, "log_only", False):
             self._err.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
 
     def show(self, result: object, lines: Iterable[str]) -> None:

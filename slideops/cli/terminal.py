@@ -12,7 +12,7 @@ import typer
 from platformdirs import user_log_path
 
 from ..errors import InvalidCohortError, SlideopsError
-from ..files import WORK_FOLDER
+from ..files import WORK_FOLDER, is_writable
 from ..logs import LOG_FILE
 from ..privacy import redacted
 from ..progress import log
@@ -25,12 +25,13 @@ _LARGEST_LOG = 20_000_000
 @contextmanager
 def terminal(study: Path | None = None, as_json: bool = False) -> Iterator[Screen]:
     """Around a whole command. It also turns each kind of failure into a message and an exit status."""
-    in_study = study is not None and (study / "study.yaml").exists() and os.access(study, os.W_OK)
+    in_study = study is not None and (study / "study.yaml").exists() and is_writable(study)
     path = (study / WORK_FOLDER if study and in_study else user_log_path("slideops")).absolute() / LOG_FILE
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and path.stat().st_size > _LARGEST_LOG:
         path.replace(path.with_suffix(".log.old"))
     out, err = (os.fdopen(os.dup(number), "w", encoding="utf-8", errors="backslashreplace") for number in (1, 2))
+    path.touch(mode=0o666 if in_study else 0o600)  # it names slides, and here no study's permissions guard it
     with path.open("a") as file:
         for number in (1, 2):
             os.dup2(file.fileno(), number)

@@ -39,13 +39,14 @@ def init(
     slide_column: Column = None,
     label_column: Column = None,
     patient_column: Column = None,
+    split_column: Column = None,
+    classes: Annotated[str | None, Option(metavar="A,B,C", help="The classes, from least to most severe.")] = None,
     one_slide_per_patient: Annotated[
         bool, Option("--one-slide-per-patient", help="No two slides share a patient.")
     ] = False,
 ) -> None:
     """Make a study that follows a lab's folder of slides and table of labels."""
     with terminal() as screen:
-        columns = {"slide_column": slide_column, "label_column": label_column, "patient_column": patient_column}
         settings = api.init(
             study,
             slides,
@@ -54,7 +55,11 @@ def init(
             annotations=annotations,
             mpp=mpp,
             one_slide_per_patient=one_slide_per_patient,
-            **columns,
+            slide_column=slide_column,
+            label_column=label_column,
+            patient_column=patient_column,
+            split_column=split_column,
+            classes=classes or (),
         ).settings
         screen.say(*wording.assumptions(study, settings))
 

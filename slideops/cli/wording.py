@@ -23,7 +23,10 @@ def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
     table = settings.labels
     yield f"Made the study {study}. Check what was assumed, in {study / 'study.yaml'}:"
     yield f"  columns: slide {table.slide_column!r}, label {table.label_column!r}, patient {table.patient_column!r}"
-    yield f"  classes, from least to most severe: {', '.join(settings.classes)}"
+    if settings.classes:
+        yield f"  classes, from least to most severe: {', '.join(settings.classes)}"
+    else:
+        yield "  the classes have no order of severity; if they should, list them under `classes`, mildest first"
     yield f"  a label belongs to a {settings.labels_belong_to}"
     yield f"Next: slideops retrain --study {shlex.quote(str(study))}"
 

@@ -18,7 +18,9 @@ class TableSource(Settings):
     slide_column: str | None = None
     label_column: str | None = None
     patient_column: str | None = None
+    split_column: str | None = None
     one_slide_per_patient: bool = False
+    unrelated_columns: tuple[str, ...] = ()  # they only look as if they named patients or sides of the split
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,12 @@ PATIENT = Role(
     (
         "patientid",
         "patient patients patientno patientnumber patid pid mrn subject subjectid participant participantid",
+        "patientmrn mrnno mrnnumber medicalrecordno medicalrecordnumber nhsno nhsnumber patientcode patientnr "
+        "patientidentifier ptid subjectno subjectnumber personid donor donorid",
         "case caseid caseno casenumber",  # last, because one patient may have several cases
     ),
 )
-SPLIT = Role("split", "", ("split", "datasplit traintest partition", "subset set"))
+SPLIT = Role("split", "--split-column", ("split", "datasplit traintest partition", "subset set"))
 SITE = Role("site", "", ("site", "siteid", "center centre", "hospital", "institution"))
 MPP = Role("mpp", "", ("mpp", "micronsperpixel umperpixel umperpx umpixel umpx"))
 ROLES = (SLIDE, LABEL, PATIENT, SPLIT, SITE, MPP)

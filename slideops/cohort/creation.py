@@ -2,31 +2,42 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
 from ..progress import log
 from ..settings import checked
-from ..slides.discovery import find_slides, with_annotations
+from ..slides.discovery import find_slides, refuse_clashes, with_annotations
 from ..slides.naming import PHOTOS
-from .columns import TableSource
-from .headers import resolve_columns
+from .columns import TableSource, listed
+from .headers import open_tables
 from .repository import POINTER, create_repository
 from .settings import FORMAT_VERSION, StudySettings
-from .severity import guess_order
+from .severity import known_order, respelled
 from .study import SETTINGS_FILE, Study
-from .table import read_labels
+from .table import labels_in
+from .unused_columns import open_questions
+from .values import label_key, why_not_classes
 
 
-def create_study(folder: Path, slides: Path, table: TableSource, annotations: Path | None, mpp: float | None) -> Study:
+def create_study(
+    folder: Path, slides: Path, table: TableSource, annotations: Path | None, mpp: float | None, classes: Sequence[str]
+) -> Study:
     found = find_slides([slides]).slides
+    refuse_clashes(found)
     if not slides.is_dir() or not found:
         raise SlideopsError(f"{slides} is not a folder that holds slides. Check --slides.")
     with_annotations(found, annotations)
-    source = resolve_columns(table)
-    rows = read_labels(source).query("note == ''")
-    classes = guess_order(rows.label)
+    tables = open_tables(table)
+    source, all_rows = tables.source, labels_in(tables, classes)
+    rows = all_rows.query("note == ''")
+    classes = _classes_in_order(respelled(rows.label, classes), classes)
+    for note, count in all_rows.note[all_rows.note.str.startswith("has no label (")].value_counts().items():
+        log.warning(f"Each of {count} row(s) {note}. If that is a class, list it with the others in --classes.")
+    for question in open_questions(tables):
+        log.warning(f"Before a retrain can run: {question}.")
     by_patient = source.patients is not None and (rows.groupby("patient_id").label.nunique() == 1).all()
     photos = [slide for slide in found if slide.path.suffix.lower() in PHOTOS]
     if photos and mpp is None and rows.mpp.isna().all():
@@ -42,8 +53,18 @@ def create_study(folder: Path, slides: Path, table: TableSource, annotations: Pa
         mpp=mpp,
         labels_belong_to="patient" if by_patient else "slide",
         classes=classes,
-        positive_class=classes[-1] if len(classes) == 2 else None,
     )
+
+
+def _classes_in_order(labels: Sequence[str], stated: Sequence[str]) -> Sequence[str]:
+    """Return nothing where no order is stated or surely known."""
+    if reason := why_not_classes(labels, stated):
+        raise SlideopsError(f"{reason[0].upper()}{reason[1:]}.")
+    if len(set(map(label_key, stated)) - {""}) < len(stated):
+        raise SlideopsError("--classes must name each class once, with commas between them.")
+    if stated and (unlisted := sorted(set(labels) - set(stated))):
+        raise SlideopsError(f"The table also has the label(s) {listed(unlisted)}. Add them to --classes.")
+    return stated or known_order(labels) or ()
 
 
 def write_study(folder: Path, **stated: Any) -> Study:

@@ -12,7 +12,7 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from ..names import name_key
 from .gathering import Gathered, Remark
-from .splits import TRAIN
+from .splits import EXTERNAL, TRAIN
 
 LEAST_TRAINING_PATIENTS = 2  # of a class: one to learn from while the other is predicted
 
@@ -32,6 +32,17 @@ def _checks(by_patient: bool) -> list[_Check]:
         _Check(
             expect.ExpectColumnValuesToBeUnique(column="content"),
             lambda row: f"the same image is listed more than once, as {row.listed_as}. Keep one row",
+        ),
+        _Check(
+            expect.ExpectColumnValuesToBeNull(column="twin"),
+            lambda row: f"it shows the same picture as {row.twin}, under another patient or label. Keep one row",
+        ),
+        _Check(
+            single("sides_before"),
+            lambda row: (
+                f"patient {row.patient_id} joins ids or slides that were on the {' and '.join(row.earlier_sides)} "
+                f"sides. Correct the id or, if it is one patient, write {_way_out(row.earlier_sides)} in a split column"
+            ),
         ),
         _Check(
             single("splits_given"),
@@ -56,6 +67,10 @@ def _checks(by_patient: bool) -> list[_Check]:
     ]
     mixed = "has slides with different labels, but study.yaml says that labels belong to patients"
     return checks + [_Check(single("labels_given"), lambda row: f"patient {row.patient_id} {mixed}")] * by_patient
+
+
+def _way_out(sides: list[str]) -> str:
+    return TRAIN if TRAIN in sides else EXTERNAL
 
 
 def find_problems(cohort: Gathered, by_patient: bool) -> list[Remark]:
@@ -93,11 +108,12 @@ def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
     for key, row in zip(content, rows.itertuples(), strict=True):
         listed[key].append(f"{row.slide_id} (row {row.row})")
     splits_given = split.groupby(patients).transform("nunique")
-    return rows[["row", "slide_id", "patient_id", "label", "side"]].assign(
+    return rows[["row", "slide_id", "patient_id", "label", "side", "twin", "earlier_sides"]].assign(
+        sides_before=rows.earlier_sides.map(len),
         failure=rows.failure.where(rows.failure != ""),
         content=content,
         listed_as=[" and ".join(listed[key][:5]) for key in content],
-        split=split.where(splits_given == 1),
+        split=split.where((splits_given == 1) & (rows.earlier_sides.map(len) < 2)),
         splits_given=splits_given,
         labels_given=rows.label.groupby(patients).transform("nunique"),
         training_patients=patients.where(rows.side == TRAIN).groupby(rows.label).transform("nunique"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..errors import SlideopsError
 from ..slides.naming import is_slide_name
-from .columns import LABEL, PATIENT, SLIDE, TableSource, listed
+from .columns import LABEL, PATIENT, SLIDE, SPLIT, TableSource, listed
 from .sheet import Sheet, read_sheet
 
 
@@ -16,13 +16,17 @@ class Tables:
     patients: Sheet | None = None
     join_column: str | None = None
 
+    @property
+    def sheets(self) -> list[Sheet]:
+        return [sheet for sheet in (self.slides, self.patients) if sheet]
+
 
 def resolve_columns(source: TableSource) -> TableSource:
     return open_tables(source).source
 
 
 def open_tables(source: TableSource) -> Tables:
-    named = [source.slide_column, source.label_column, source.patient_column]
+    named = [source.slide_column, source.label_column, source.patient_column, source.split_column]
     paths = [source.path] if source.patients is None else [source.path, source.patients]
     found = sorted(((path, read_sheet(path, named)) for path in paths), key=lambda t: _slide_rank(t[1], source))
     slides, patients = found[0][1], found[1][1] if source.patients else None
@@ -34,13 +38,15 @@ def open_tables(source: TableSource) -> Tables:
     free = [name for s in sheets for name in s.columns if name not in (slide_column, patient_column, join_column)]
     advice = "" if patients else " (give a patient table with --patients if the labels are in one)"
     label_column = LABEL.require(free, " or ".join(s.name for s in sheets), source.label_column, advice)
+    if source.split_column:
+        SPLIT.require(free, " or ".join(s.name for s in sheets), source.split_column)
     resolved = TableSource(
         path=found[0][0],
         patients=found[1][0] if patients else None,
         slide_column=slide_column,
         label_column=label_column,
         patient_column=source.patient_column if patients and source.patient_column else patient_column,
-        one_slide_per_patient=source.one_slide_per_patient,
+        **source.model_dump(include={"split_column", "one_slide_per_patient", "unrelated_columns"}),
     )
     return Tables(resolved, slides, patient_column, patients, join_column)
 

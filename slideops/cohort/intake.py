@@ -1,7 +1,9 @@
 """Brings data/ into line with a cohort that has passed validation. The lab's own files are only read."""
 
+import os
 import shutil
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
@@ -9,15 +11,30 @@ from dvc_objects.fs.system import reflink
 
 from ..errors import SlideopsError
 from ..files import remove, require_room, write_text, written
-from ..progress import tracked
+from ..names import readable
+from ..progress import log, tracked
 from ..slides.slide import Slide
-from .dataset import ANNOTATIONS, FORMAT, FORMAT_VERSION, LABELS, SLIDES, SPLITS
+from .archive import recovery_folder
+from .dataset import (
+    ANNOTATIONS,
+    DEPARTED,
+    FORMAT,
+    FORMAT_VERSION,
+    LABELS,
+    SLIDES,
+    SPLITS,
+    slide_id_at,
+    versioned_slides,
+)
 from .gathering import Gathered
 from .ledger import Ledger
+from .study import Study
 
 
-def take_in(cohort: Gathered, data: Path, ledger: Ledger) -> None:
+def take_in(cohort: Gathered, study: Study) -> None:
+    data, ledger = study.data, Ledger(study.work)
     rows = cohort.rows.sort_values("slide_id")
+    earlier = {slide.file for slide in versioned_slides(data, "", ledger.known_digest) + cohort.departed}
     copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide}
     stale = [slide for slide, copy in copies.items() if not _is_current(copy, ledger)]
     size = sum(slide.bytes for slide in stale)
@@ -37,20 +54,39 @@ def take_in(cohort: Gathered, data: Path, ledger: Ledger) -> None:
     )
     splits = pd.DataFrame(sorted(cohort.sides.items()), columns=["patient", "split"])
     write_text(data / FORMAT, f"{FORMAT_VERSION}\n")
-    write_text(data / SPLITS, splits.to_csv(index=False, lineterminator="\n"))
-    write_text(data / LABELS, labels.to_csv(index=False, lineterminator="\n"))
-    # What has left the table leaves this version. The versions that held it still do.
+    _write_table(data / SPLITS, splits)
+    if cohort.departed:  # before the labels, which are the only other record of these slides
+        _write_table(data / DEPARTED, pd.DataFrame(cohort.departed).sort_values("file"))
+    _write_table(data / LABELS, labels)
+    if not cohort.departed:
+        remove(data / DEPARTED)
     kept = {*notes.values(), *(file for copy in copies.values() for file in copy.files)}
-    for file in [*(data / SLIDES).rglob("*"), *(data / ANNOTATIONS).rglob("*")]:
-        if file.is_file() and file not in kept:
+    _clear_others(study, kept, earlier | {slide.slide_id for slide in copies})
+    remove(recovery_folder(study))
+
+
+def _write_table(path: Path, table: pd.DataFrame) -> None:
+    write_text(path, table.to_csv(index=False, lineterminator="\n"))
+
+
+def _clear_others(study: Study, kept: set[Path], known: set[str]) -> None:
+    """What has left the table leaves this version, and earlier ones still hold it. None holds what a user put here."""
+    aside = study.work / "set-aside" / f"{datetime.now(UTC):%Y-%m-%d_%H%M%S}"
+    files = [file for folder in (SLIDES, ANNOTATIONS) for file in (study.data / folder).rglob("*") if file.is_file()]
+    for file in set(files) - kept:
+        name = file.relative_to(study.data)
+        if slide_id_at(name) in known:
             remove(file)
+        else:
+            os.renames(file, aside / name)
+            log.warning(f"{file} is not the study's, and was moved to {aside}. Slides belong in the lab's folder.")
 
 
 def _copy_of(slide: Slide, folder: Path) -> Slide:
     """A slide of several files gets a folder, which is also what names a DICOM slide."""
     if slide.parts or slide.path.suffix.lower() == ".dcm":
         folder /= slide.slide_id
-    first, *rest = (folder / file.relative_to(slide.path.parent) for file in slide.files)
+    first, *rest = (folder / readable(str(file.relative_to(slide.path.parent))) for file in slide.files)
     return replace(slide, path=first, parts=tuple(rest))
 
 

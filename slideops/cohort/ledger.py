@@ -13,7 +13,7 @@ from ..progress import tracked
 from ..slides.facts import PREPROCESSING_VERSION, Facts
 from ..slides.grid import Layout
 from ..slides.slide import Slide
-from ..slides.survey import examine
+from ..slides.survey import Examined, examine
 from ..slides.workers import Readers
 
 
@@ -23,6 +23,7 @@ class Ledger:
         known = json.loads(self._path.read_text(encoding="utf-8")) if self._path.exists() else {}
         self._digests: dict[str, str] = known.get("digests", {})
         self._facts: dict[str, dict[str, Any]] = known.get("facts", {})
+        self._thumbnails: dict[str, str] = known.get("thumbnails", {})
 
     def digested(self, slide: Slide) -> Slide:
         stamp = slide.stamp
@@ -30,15 +31,21 @@ class Ledger:
             self._digests[stamp] = replace(slide, digest="").with_digest().digest
         return replace(slide, digest=self._digests[stamp])
 
+    def known_digest(self, slide: Slide) -> str:
+        """Return "" rather than read the slide."""
+        return self._digests.get(slide.stamp, "")
+
     def copied(self, copy: Slide) -> None:
         self._digests[copy.stamp] = copy.digest
 
-    def examine(self, slides: Sequence[Slide], layout: Layout) -> list[tuple[Slide, Facts] | SlideError]:
+    def examine(self, slides: Sequence[Slide], layout: Layout) -> list[Examined | SlideError]:
         """Each slide with its digest, and its facts. Failures are not remembered, since their cause may pass."""
         stamps = {slide.path: slide.stamp for slide in slides}
         slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
-        results: dict[Slide, tuple[Slide, Facts] | SlideError] = {
-            slide: (slide, Facts(**facts)) for slide in slides if (facts := self._facts.get(_key(slide, layout)))
+        results: dict[Slide, Examined | SlideError] = {
+            slide: Examined(slide, Facts(**facts), self._thumbnails[slide.digest])
+            for slide in slides
+            if slide.digest in self._thumbnails and (facts := self._facts.get(_key(slide, layout)))
         }
         unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
         try:
@@ -47,15 +54,17 @@ class Ledger:
                 for slide, result in zip(unknown, found, strict=True):
                     results[slide] = result
                     if not isinstance(result, SlideError):
-                        self._digests[stamps[slide.path]] = result[0].digest
-                        self._facts[_key(result[0], layout)] = asdict(result[1])
+                        self._digests[stamps[slide.path]] = result.slide.digest
+                        self._facts[_key(result.slide, layout)] = asdict(result.facts)
+                        self._thumbnails[result.slide.digest] = result.thumbnail
         finally:
             if unknown:
                 self.save()
         return [results[slide] for slide in slides]
 
     def save(self) -> None:
-        write_text(self._path, json.dumps({"digests": self._digests, "facts": self._facts}))
+        known = {"digests": self._digests, "facts": self._facts, "thumbnails": self._thumbnails}
+        write_text(self._path, json.dumps(known))
 
 
 def _key(slide: Slide, layout: Layout) -> str:

@@ -1,5 +1,6 @@
 """A study's git repository, which keeps the history of its settings and data versions."""
 
+import os
 import subprocess
 
 from ..errors import SlideopsError
@@ -32,16 +33,25 @@ def commit(study: Study, message: str) -> None:
     files = [name for name in _OWN_FILES if (study.root / name).exists()]
     if _git(study, "status", "--porcelain", "--", *files):
         _git(study, "add", "--force", "--", *files)
-        known = subprocess.run(["git", "config", "user.email"], cwd=study.root, capture_output=True, check=False).stdout
+        known = _git(study, "config", "--default", "", "user.email").strip()
         author = [] if known else ["-c", "user.name=slideops", "-c", "user.email=slideops@localhost"]
         _git(study, *author, "commit", "--quiet", "--message", message, "--", *files)
 
 
 def _git(study: Study, *arguments: str) -> str:
     # In a session of its own and never killed, so that stopping slideops cannot leave git's index locked.
-    command, pipe = ["git", "-c", "core.fsync=all", *arguments], subprocess.PIPE
-    with subprocess.Popen(command, cwd=study.root, stdout=pipe, stderr=pipe, text=True, start_new_session=True) as git:
+    command, pipe = ["git", "-c", "core.fsync=all", *_trust(study), *arguments], subprocess.PIPE
+    with subprocess.Popen(
+        command, cwd=study.root, stdout=pipe, stderr=pipe, errors="replace", start_new_session=True
+    ) as git:
         output, complaint = git.communicate()
     if git.returncode:
         raise SlideopsError(f"git failed in {study.root}: {complaint.strip()}")
     return output
+
+
+def _trust(study: Study) -> list[str]:
+    """The root of a volume is the system's, which makes git doubt even a repository that this user made in it."""
+    repository = study.root / ".git"
+    is_ours = repository.exists() and repository.stat().st_uid == os.geteuid()
+    return ["-c", f"safe.directory={study.root}"] if is_ours else []

@@ -2,13 +2,15 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import yaml
 from pydantic import ValidationError
 
 from ..errors import SlideopsError, refuse_newer
-from ..files import WORK_FOLDER, held, write_text
+from ..files import WORK_FOLDER, held, is_writable, write_text
 from ..settings import explain
 from .columns import TableSource
 from .settings import FORMAT_VERSION, StudySettings
@@ -19,7 +21,7 @@ _COMMENTS = {
     "slides": "The lab's own files. Each retrain takes in what is new, and never changes them.",
     "mpp": "Microns per pixel, for those of the lab's slides that do not state it.",
     "labels_belong_to": "slide, or patient: then a patient's slides are judged together.",
-    "classes": "From least to most severe. This order was assumed: check it.",
+    "classes": "From least to most severe. Leave this empty if they have no such order, as subtypes have none.",
     "recipe": "What `slideops retrain` trains.",
 }
 
@@ -31,6 +33,11 @@ class _TextLoader(yaml.SafeLoader):
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+
+@cache
+def _stand_in(root: Path) -> TemporaryDirectory[str]:
+    return TemporaryDirectory(ignore_cleanup_errors=True)
 
 
 @dataclass(frozen=True)
@@ -73,8 +80,22 @@ class Study:
 
     @property
     def work(self) -> Path:
-        (self.root / WORK_FOLDER).mkdir(exist_ok=True)
+        if self.writable:
+            (self.root / WORK_FOLDER).mkdir(exist_ok=True)
         return self.root / WORK_FOLDER
+
+    @cached_property
+    def writable(self) -> bool:
+        return is_writable(self.root)
+
+    @property
+    def scratch(self) -> Path:
+        """Where a command that changes nothing keeps its locks and logs. A read-only study gets a temporary folder."""
+        return self.work if self.writable else Path(_stand_in(self.root).name)
+
+    def require_writable(self) -> None:
+        if not self.writable:
+            raise SlideopsError(f"{self.root} is read-only. Its models can be listed and can score, and nothing more.")
 
     @property
     def features(self) -> Path:

@@ -1,7 +1,7 @@
 """A lab's label table, or its slide table and patient table → one row a slide."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..errors import SlideopsError
 from ..names import name_key
-from .columns import LABEL, MPP, PATIENT, SITE, SLIDE, SPLIT, TableSource, listed
+from .columns import LABEL, MPP, PATIENT, SITE, SLIDE, SPLIT, Role, TableSource, listed
 from .headers import Tables, open_tables
 from .sheet import Sheet, read_sheet
 from .values import FORMULA_ERROR, classes_of, commonest, parse_mpp, parse_split
@@ -30,14 +30,17 @@ class _Entry:
     site: str
 
 
-def read_labels(source: TableSource) -> pd.DataFrame:
+def read_labels(source: TableSource, stated_classes: Sequence[str] = ()) -> pd.DataFrame:
+    return labels_in(open_tables(source), stated_classes)
+
+
+def labels_in(tables: Tables, stated_classes: Sequence[str]) -> pd.DataFrame:
     """One row for each row of the slide table. A row can be used where its `note` is empty."""
-    tables = open_tables(source)
-    slides, label_column = tables.slides, tables.source.label_column
-    entries = _entries(slides, tables.patient_column, label_column)
+    slides, source = tables.slides, tables.source
+    entries = _entries(slides, tables.patient_column, source)
     joined = _by_patient(tables, entries)
     every_entry = entries + [entry for group in joined.values() for entry in group]
-    classes = classes_of(entry.label_cell for entry in every_entry)
+    classes = classes_of((entry.label_cell for entry in every_entry), stated_classes)
     slide_ids = slides.column(tables.source.slide_column)
     patients = [
         entry.patient or (slide if source.one_slide_per_patient else "")
@@ -63,20 +66,29 @@ def read_labels(source: TableSource) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def read_batch_table(path: Path, label_column: str | None = None) -> pd.DataFrame:
-    """What a table says of slides to be scored: slide_id, patient_id, label, site and mpp. Only the first is needed."""
-    sheet = read_sheet(path, [label_column])
-    label_column = LABEL.find(sheet.columns, sheet.name, label_column) or LABEL.find(sheet.columns, sheet.name)
-    slide_column = SLIDE.require([name for name in sheet.columns if name != label_column], sheet.name)
-    entries = _entries(sheet, PATIENT.find(sheet.columns, sheet.name), label_column)
-    classes = classes_of(entry.label_cell for entry in entries)
-    spelling = commonest([entry.patient for entry in entries], name_key)
+def read_batch_table(path: Path, usual: TableSource, stated_classes: Sequence[str] = ()) -> pd.DataFrame:
+    """What a table says of slides to be scored: slide_id, patient_id, label, site and mpp. Only the first is needed.
+
+    The columns that the study's own table uses, which `usual` names, come before any that merely look right.
+    """
+    sheet = read_sheet(path, [usual.slide_column, usual.label_column, usual.patient_column])
+
+    def column(role: Role, named: str | None, *taken: str | None) -> str | None:
+        free = [name for name in sheet.columns if name not in taken]
+        return role.find(free, sheet.name, named) or role.find(free, sheet.name)
+
+    label_column = column(LABEL, usual.label_column)
+    slide_column = column(SLIDE, usual.slide_column, label_column) or SLIDE.require(sheet.columns, sheet.name)
+    patients = _patients(sheet, column(PATIENT, usual.patient_column))
+    labels = sheet.column(label_column)
+    classes = classes_of(labels, stated_classes)
+    spelling = commonest(patients, name_key)
     table = pd.DataFrame(
         {
             "slide_id": sheet.column(slide_column),
-            "patient_id": [spelling[entry.patient] for entry in entries],
-            "label": [classes[entry.label_cell] for entry in entries],
-            "site": [entry.site for entry in entries],
+            "patient_id": [spelling[patient] for patient in patients],
+            "label": [classes[cell] for cell in labels],
+            "site": _sites(sheet, [name for name in sheet.columns if name != label_column]),
             "mpp": _parsed(sheet, MPP.find(sheet.columns, sheet.name), parse_mpp),
         },
         index=sheet.numbers,
@@ -105,20 +117,28 @@ def _note(slide: str, patient: str, said: list[_Entry], labels: list[str], needs
     return ""
 
 
-def _entries(sheet: Sheet, patient_column: str | None, label_column: str | None) -> list[_Entry]:
-    others = [name for name in sheet.columns if name not in (patient_column, label_column)]
-    patients = ["" if FORMULA_ERROR.fullmatch(cell) else cell for cell in sheet.column(patient_column)]
-    splits = _parsed(sheet, SPLIT.find(others, sheet.name), parse_split)
-    sites = sheet.column(SITE.find(others, sheet.name))
+def _entries(sheet: Sheet, patient_column: str | None, source: TableSource) -> list[_Entry]:
+    others = [name for name in sheet.columns if name not in (patient_column, source.label_column)]
+    splits = _parsed(sheet, SPLIT.find(others, sheet.name, source.split_column), parse_split)
+    labels = sheet.column(source.label_column)
+    return list(map(_Entry, _patients(sheet, patient_column), labels, splits, _sites(sheet, others)))
+
+
+def _patients(sheet: Sheet, column: str | None) -> list[str]:
+    return ["" if FORMULA_ERROR.fullmatch(cell) else cell for cell in sheet.column(column)]
+
+
+def _sites(sheet: Sheet, among: list[str]) -> list[str]:
+    sites = sheet.column(SITE.find(among, sheet.name))
     spelling = commonest(sites, name_key)
-    return list(map(_Entry, patients, sheet.column(label_column), splits, map(spelling.__getitem__, sites)))
+    return [spelling[site] for site in sites]
 
 
 def _by_patient(tables: Tables, slides: list[_Entry]) -> dict[str, list[_Entry]]:
     if tables.patients is None:
         return {}
     groups = defaultdict(list)
-    for entry in dict.fromkeys(_entries(tables.patients, tables.join_column, tables.source.label_column)):
+    for entry in dict.fromkeys(_entries(tables.patients, tables.join_column, tables.source)):
         if entry.patient:
             groups[name_key(entry.patient)].append(entry)
     if not any(name_key(entry.patient) in groups for entry in slides):

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from ..progress import grouped
 from ..slides.facts import BLURRED_BELOW, Facts
 from .gathering import Gathered, Remark
+from .splits import EXTERNAL, TEST, TRAIN
 
 _BRIEF = 5
+_FEW_LEAVING, _SHARE_LEAVING = 2, 0.1  # a scheduled retrain stops if more slides than both of these would leave
 INKED_ABOVE = 0.03  # of the slide; dark edges and folds stay below it
 
 
@@ -34,6 +36,9 @@ class Validation:
     problems: list[Remark]  # each stops a retrain
     left_out: list[Remark]  # rows and files that are not used, with the reason
     quality: list[Quality]
+    splits: dict[str, dict[str, int]]  # side → its numbers of slides and patients
+    leaving: list[str]  # the slides of the last data version that the next would lack
+    notes: list[str]
 
     def lines(self, brief: bool = False) -> list[str]:
         checks = [
@@ -42,7 +47,16 @@ class Validation:
         checks += [Remark(q.slide_id, "it is blurred") for q in self.quality if q.blurred]
         classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
         lines = [f"{self.slides} slides from {self.patients} patients: {classes}."]
-        for heading, remarks in (("Not used", self.left_out), ("Used, but check", checks), ("Problems", self.problems)):
+        sides = [f"{side} {own['slides']} slides from {own['patients']} patients" for side, own in self.splits.items()]
+        lines.append(f"The split: {'; '.join(sides)}.")
+        leaving = [Remark(name, "the table has no usable row for it now") for name in self.leaving]
+        sections = {
+            f"{len(leaving)} slide(s) of the last data version leave the study": leaving,
+            "Not used": self.left_out,
+            "Used, but check": [Remark(None, note) for note in self.notes] + checks,
+            "Problems": self.problems,
+        }
+        for heading, remarks in sections.items():
             told = grouped((remark.subject, remark.message) for remark in remarks)
             if brief and len(told) > _BRIEF:
                 told[_BRIEF:] = [f"and {len(told) - _BRIEF} more; see `slideops validate`"]
@@ -50,12 +64,30 @@ class Validation:
         return lines
 
 
-def validate(cohort: Gathered, by_patient: bool) -> Validation:
+def validate(cohort: Gathered, by_patient: bool, unattended: bool = False) -> Validation:
     from .expectations import find_problems
 
     rows = cohort.rows
     nothing = [Remark(None, "no row of the table has a slide, a patient and a label")]
-    problems = find_problems(cohort, by_patient) if len(rows) else nothing
+    problems = cohort.questions + (find_problems(cohort, by_patient) if len(rows) else nothing)
+    if unattended and len(cohort.leaving) > max(_FEW_LEAVING, _SHARE_LEAVING * cohort.last_size):
+        shrunk = (
+            f"{len(cohort.leaving)} of the study's {cohort.last_size} slides have left the table, as when it is saved "
+            "in part. Restore the table or, if this is meant, run `slideops retrain` by hand once"
+        )
+        problems.insert(0, Remark(None, shrunk))
     quality = [Quality.of(row.slide_id, row.facts) for row in rows.itertuples() if row.facts]
     classes = {name: int((rows.label == name).sum()) for name in cohort.classes}
-    return Validation(not problems, len(rows), rows.patient_id.nunique(), classes, problems, cohort.left_out, quality)
+    sides = {side: rows[rows.side == side] for side in (TRAIN, TEST, EXTERNAL)}
+    return Validation(
+        ok=not problems,
+        slides=len(rows),
+        patients=rows.patient_id.nunique(),
+        classes=classes,
+        problems=problems,
+        left_out=cohort.left_out,
+        quality=quality,
+        splits={side: {"slides": len(own), "patients": own.patient_id.nunique()} for side, own in sides.items()},
+        leaving=[slide.slide_id for slide in cohort.leaving],
+        notes=cohort.notes,
+    )

@@ -14,10 +14,13 @@ NO_VALUE = {
 }  # fmt: skip
 FORMULA_ERROR = re.compile(r"#(N/A|NV|NAME\?|[A-Z/0]+!)")
 MICRONS = re.compile(r"\+?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/px|/pixel)?)?")
+_NUMBER = re.compile(r"[<>≤≥~+-]? ?\d[\d.,]*(e[+-]?\d+)? ?(%|[a-zµμ]{1,6})?", re.IGNORECASE)
+_MANY_CLASSES = 10
 SPLITS = {
     "train": "train", "training": "train", "val": "train", "valid": "train", "validation": "train",
     "test": "test", "testing": "test", "holdout": "test", "heldout": "test",
     "external": "external", "externaltest": "external", "externalvalidation": "external",
+    "testset": "test", "externalcohort": "external", "externalset": "external", "internal": "",
 }  # fmt: skip
 
 
@@ -27,10 +30,11 @@ def label_key(text: str) -> str:
     return re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", tidy)
 
 
-def classes_of(cells: Iterable[str]) -> dict[str, str]:
-    """Each cell's class, in its commonest spelling, or "" where the cell gives none."""
-    counts = Counter(cells)
+def classes_of(cells: Iterable[str], stated: Iterable[str] = ()) -> dict[str, str]:
+    """Each cell's class, in its commonest spelling, or "" where it gives none. A `stated` class always is one."""
+    counts, meant = Counter(cells), set(map(label_key, stated)) - {""}
     signs = {"+", "++", "+++", "-", "−", "+/-", "±"} if "+" in counts else set()
+    signs |= {cell for cell in counts if label_key(cell) in meant}
     tidy = {cell: _tidy(cell) for cell in counts if cell in signs or not says_nothing(cell)}
     spelling = commonest((tidy[cell] for cell in counts.elements() if cell in tidy), label_key)
     return {cell: spelling[tidy[cell]] if cell in tidy else "" for cell in counts}
@@ -53,6 +57,29 @@ def parse_split(cell: str) -> str:
     if _letters(cell) not in SPLITS:
         raise ValueError("Write train, test or external, or leave it blank")
     return SPLITS[_letters(cell)]
+
+
+def side_named(cell: str) -> str:
+    """Return the side of the split that the text names, if it names one."""
+    return SPLITS.get(_letters(cell), "")
+
+
+def why_not_classes(labels: Iterable[str], stated: Iterable[str]) -> str:
+    """Return the reason why a column is a measurement or free text, or "" if it may hold classes."""
+    counts = Counter(labels)
+    names = counts.keys() - set(stated)
+    if len(names) <= _MANY_CLASSES:
+        return ""
+    if sum(bool(_NUMBER.fullmatch(name)) for name in names) > len(names) / 2:
+        kind = "numbers, which look like a measurement"
+    elif len(counts) > counts.total() / 2:
+        kind = "values, most of which occur once"
+    else:
+        return ""
+    return (
+        f"the label column holds {len(counts)} different {kind}. slideops predicts classes: name another column with "
+        "--label-column, or group the values in a new one. If each is a class, list them all with --classes"
+    )
 
 
 def parse_mpp(cell: str) -> float:

@@ -1,5 +1,6 @@
 """Data versions: DVC holds the content, and data.dvc names the current one."""
 
+import hmac
 from pathlib import Path
 
 import yaml
@@ -7,7 +8,7 @@ from filelock import BaseFileLock, FileLock
 
 from ..files import remove, sweep_partials, write_text
 from ..progress import log
-from .dataset import LABELS
+from .dataset import LABELS, slide_id_at
 from .repository import POINTER, commit
 from .study import Study
 
@@ -34,7 +35,7 @@ def record_version(study: Study) -> str:
         assert version
         commit(study, f"Data version {version}")
         if study.settings.services.dvc_remote:
-            cache.push()
+            cache.synchronise()
     return version
 
 
@@ -47,11 +48,12 @@ def restore_data(study: Study) -> None:
 
     with data_lock(study), opened(study) as cache:
         # After `git pull`, a clone's data/ is an earlier version. If it is no version, it holds the user's edits.
-        if (study.data / LABELS).exists() and ((held := cache.version_of_data()) == version or not cache.holds(held)):
+        filled = (study.data / LABELS).exists()  # another run may have filled it while this waited for the lock
+        if filled and ((held := cache.version_of(study.data)) == version or not cache.holds(held)):
             return
         log.info("Restoring data version %s", version)
         remove(restored := study.work / "versions" / "restored")
-        export_version(study, version, restored)
+        cache.export(version, restored)
         if study.data.exists():
             remove(replaced := restored.with_name("replaced"))
             study.data.replace(replaced)
@@ -64,17 +66,44 @@ def folder_of(study: Study, version: str) -> Path:
     from .cache import opened
 
     with opened(study) as cache:
-        if cache.version_of_data() == version:
+        if cache.version_of(study.data) == version:
             return study.data
-    if not (folder := study.work / "versions" / version).exists():
-        export_version(study, version, folder)
+    return export_version(study, version)
+
+
+def export_version(study: Study, version: str) -> Path:
+    """Return a folder that holds the data exactly as it was, leaving data/ alone."""
+    from .cache import opened
+
+    folder = study.work / "versions" / version
+    with data_lock(study), opened(study) as cache:
+        sweep_partials(folder.parent)
+        if not (folder.exists() and cache.version_of(folder) == version):
+            remove(folder)
+            cache.export(version, folder)
     return folder
 
 
-def export_version(study: Study, version: str, folder: Path) -> None:
-    """The data exactly as it was, leaving data/ alone."""
+def export_slides(study: Study, version: str, names: set[str], folder: Path) -> None:
+    """Copy some of a version's slides, with their annotations, out of the cache or the remote."""
     from .cache import opened
 
     with data_lock(study), opened(study) as cache:
-        sweep_partials(study.work / "versions")
-        cache.export(version, folder)
+        cache.export_some(version, lambda path: len(path.parts) > 1 and slide_id_at(path) in names, folder)
+
+
+def secret_of(study: Study, version: str) -> bytes:
+    """Return the key of the marks that stand for patients in the models of this version.
+
+    It comes from the hashes of all the version's files. So whoever has the data has it, and git and MLflow never do.
+    """
+    kept = study.work / "secrets" / version
+    if kept.exists():
+        return bytes.fromhex(kept.read_text())
+    from .cache import opened
+
+    with opened(study) as cache:
+        secret = hmac.digest(cache.listing(version), f"marks of {study.settings.id}".encode(), "sha256")
+    if study.writable:
+        write_text(kept, secret.hex())
+    return secret

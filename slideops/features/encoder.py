@@ -16,7 +16,7 @@ from .cells import Cells, Preparation
 from .device import device_for, fastest_float, finish_work
 from .pooling import Pooled
 from .settings import FeatureSettings
-from .weights import QUANTISED, Weights
+from .weights import Weights
 
 _FLOATS = {"fp32": torch.float32, "int8": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _CPU_BATCH = 4  # larger ones fall out of a core's cache
@@ -38,7 +38,7 @@ class Encoder:
         if settings.precision == "int8":
             from .quantised import load_quantised
 
-            self._network = load_quantised(weights.folder / QUANTISED, self._threads)
+            self._network = load_quantised(weights, self._threads)
         else:
             from .fusion import fuse_resnet
 

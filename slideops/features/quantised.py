@@ -12,7 +12,7 @@ from torch import Tensor
 from .cells import Cells, Preparation
 from .patterns import stained_pattern
 from .pooling import Pooled
-from .weights import Weights
+from .weights import QUANTISED, Weights
 
 _CALIBRATION_BATCHES, _BATCH = 12, 4
 
@@ -64,8 +64,14 @@ def quantise(weights: Weights, stages: bool, path: Path) -> None:
             quantization.quantize_dynamic(exported, path, ["MatMul", "Gemm"], per_channel=True, reduce_range=True)
 
 
-def load_quantised(path: Path, threads: int) -> Callable[[Tensor], Tensor]:
+def load_quantised(weights: Weights, threads: int) -> Callable[[Tensor], Tensor]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda images: torch.from_numpy(session.run(None, {"images": images.permute(0, 2, 3, 1).numpy()})[0])
+    session = onnxruntime.InferenceSession(weights.folder / QUANTISED, options, providers=["CPUExecutionProvider"])
+
+    def encode(images: Tensor) -> Tensor:
+        # Ranges that are found at run time span the whole input, so each cell must be an input of its own.
+        parts = images.permute(0, 2, 3, 1).split(1 if weights.quantised_at_run_time else len(images))
+        return torch.cat([torch.from_numpy(session.run(None, {"images": part.numpy()})[0]) for part in parts])
+
+    return encode

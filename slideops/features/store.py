@@ -56,6 +56,8 @@ class Store:
         region = digest_files([slide.annotations]) if self.settings.region and slide.annotations else None
         # The weights' config stands for the encoder, so that it does not matter where its file lay.
         settings = self.settings.model_dump(exclude={"encoder"})
+        if self.weights.quantised_at_run_time:
+            settings["cells_at_once"] = 1  # the features that were made from whole batches are not to be used
         return digest_of(slide.digest, mpp, region, settings, cell_um, self.weights.config, PREPROCESSING_VERSION)
 
     def path(self, slide: Slide, key: str) -> Path:

@@ -25,6 +25,12 @@ class Weights:
     def input_px(self) -> int:
         return int(self.config["input_px"])
 
+    @cached_property
+    def quantised_at_run_time(self) -> bool:
+        """Whether the int8 form finds the ranges of its activations as it runs, as a transformer's does."""
+        file = self.folder / QUANTISED
+        return file.exists() and b"DynamicQuantizeLinear" in file.read_bytes()
+
     def network(self) -> "nn.Module":
         from safetensors.torch import load_file
 

@@ -1,8 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 
 from ..cohort.study import Study
+from ..cohort.versions import secret_of
 from ..errors import SlideopsError
 from ..files import remove, write_text
+from ..models.marks import Marker
 from ..models.recipes import recipe_names
 from ..progress import log
 from ..services.cluster import Cluster
@@ -25,8 +28,14 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
     names = dict.fromkeys([*(recipes or recipe_names(study.settings.recipes)), *FLOORS])
     folds = study_recipe(study, study.settings.recipe).folds
     chosen = {name: study_recipe(study, name, quick).model_copy(update={"folds": folds}) for name in names}
+    page = page or study.work / "comparison.html"
+    if page.is_dir() or (page.exists() and b"<title>Recipes compared</title>" not in page.read_bytes()):
+        raise SlideopsError(
+            f"{page} is not a comparison that slideops wrote, and would be replaced. Name another file."
+        )
     with study.exclusive(), Cluster(study) as cluster:
         dataset, contenders, skipped = current_dataset(study), list[Contender](), {}
+        marker = Marker(secret_of(study, dataset.version))
         if "site" not in recipes and not any(entry.site for entry in dataset.entries):
             del chosen["site"]
         with parent_run(Registry(study), f"compare on {dataset.version[:8]}") as run:
@@ -35,14 +44,19 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
                 try:
                     plan = Plan.of(study, dataset, name, recipe)
                     prepared = step(embed, study, dataset, plan, cluster)
-                    contenders.append(step(contend, plan, prepared.job, run, study.trials / prepared.key, cluster))
+                    contenders.append(
+                        step(contend, plan, prepared.job, run, study.trials / prepared.key, cluster, marker)
+                    )
                 except SlideopsError as error:
                     skipped[name] = str(error)
                     log.warning(f"{name} could not run: {error}")
-            comparison = step(draw_up, contenders, skipped, quick, page or study.work / "comparison.html")
-            html = render_comparison(comparison, contenders)
-            run.log_text("comparison.html", html)
-            write_text(comparison.page, html)
+            comparison = step(draw_up, contenders, skipped, quick, page)
+            write_text(page, render_comparison(comparison, contenders))
+            # The reasons can name slides, which MLflow is never told.
+            nameless = replace(comparison, skipped=dict.fromkeys(skipped, "The study's log has the reason."))
+            run.log_text(
+                "comparison.html", render_comparison(nameless, contenders) if skipped else page.read_text("utf-8")
+            )
         remove(study.trials)
     publish("comparison", "Recipes compared", comparison.lines())
     return comparison

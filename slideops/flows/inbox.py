@@ -10,6 +10,7 @@ from ..serving.inbox import Batch, Inbox
 from ..serving.items import Item
 from ..serving.loading import StoredModel
 from ..serving.output import Output
+from ..serving.seen import TrainingPatients
 from ..slides.discovery import with_annotations
 from .steps import publish, step, study_flow
 
@@ -36,6 +37,7 @@ def _score(registry: Registry, batch: Batch) -> list[str]:
     slides = with_annotations(batch.slides.values(), study.annotations if stored.needs_regions else None)
     output = Output(batch.folder, stored.identity)
     with output.claimed(), Cluster(study) as cluster:
-        summary = step(score_batch, stored, [Item(slide) for slide in slides], output, cluster)
+        items = [Item(slide) for slide in slides]
+        summary = step(score_batch, stored, TrainingPatients(stored, study), items, output, cluster)
     publish("scoring", f"Scored with version {summary.model_version}", [*summary.lines(), f"See {batch.folder}."])
     return [key for key, slide in zip(batch.slides, slides, strict=True) if not output.finished(slide)]

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
+from ..cohort.versions import secret_of
 from ..files import remove
+from ..models.marks import Marker
 from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..serving.figures import figures
@@ -25,8 +27,9 @@ def search_and_register(registry: Registry, prepared: Prepared, cluster: Cluster
         tempfile.TemporaryDirectory() as scratch,
     ):
         model, packaged = Path(scratch, "model"), Path(scratch, "packaged")
-        fitted = train(plan, prepared.job, run, trials / prepared.key, cluster)
-        fitted.save(model)
+        marker = Marker(secret_of(registry.study, plan.dataset_version))
+        fitted = train(plan, prepared.job, run, trials / prepared.key, cluster, marker)
+        fitted.save(model, marker)
         package(model, packaged)
         cv = json.dumps(figures(fitted.outcomes) | fitted.calibration_errors())
         version = registry.register(packaged, run.run_id, tags | plan.lineage | {"cv": cv})

@@ -6,8 +6,9 @@ import numpy as np
 from ..cohort.dataset import Dataset
 from ..cohort.ledger import Ledger
 from ..cohort.study import Study
-from ..cohort.versions import export_version
-from ..models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes
+from ..cohort.versions import export_version, secret_of
+from ..models.artifacts import OUT_OF_FOLD, PLAN, read_table
+from ..models.marks import Marker
 from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..training.plan import Plan
@@ -33,15 +34,15 @@ def reproduce(folder: Path, version: str) -> Reproduced:
     registry = Registry(study)
     original = registry.version(version)
     plan = Plan.model_validate_json(registry.artifact(original, PLAN).read_bytes())
-    data = study.work / "versions" / plan.dataset_version
     with study.exclusive(), Cluster(study) as cluster:
-        if not data.exists():
-            step(export_version, study, plan.dataset_version, data)
+        data = step(export_version, study, plan.dataset_version)
         prepared = step(embed, study, Dataset.read(data, plan.dataset_version, Ledger(study.work)), plan, cluster)
         again = step(search_and_register, registry, prepared, cluster, {"reproduces": str(original.version)})
-    before, now = (
-        read_outcomes(registry.artifact(v, OUT_OF_FOLD), plan.classes).probabilities for v in (original, again)
-    )
-    difference = float(np.abs(before - now).max()) if before.shape == now.shape else None
+    before, now = (read_table(registry.artifact(v, OUT_OF_FOLD)).set_index("case") for v in (original, again))
+    # Release 0.1.0 listed its cases by name.
+    marker = Marker(secret_of(study, plan.dataset_version))
+    before = before.rename(index={case.name: marker.case(case.name) for case in prepared.job.cases})
+    gaps = (before.filter(regex="^p_") - now.filter(regex="^p_")).abs().to_numpy()
+    difference = None if np.isnan(gaps).any() else float(gaps.max())
     same_code = original.tags["code_version"] == again.tags["code_version"]
     return Reproduced(int(original.version), int(again.version), plan.dataset_version, data, same_code, difference)

@@ -33,14 +33,14 @@ class Retrained:
 
 
 @study_flow
-def retrain(folder: Path, recipe: str | None = None, settle_seconds: float = 0) -> Retrained:
+def retrain(folder: Path, recipe: str | None = None, scheduled: bool = False) -> Retrained:
     """Validate, version, embed, search, register, promote."""
     study = Study.open(folder)
     name = recipe or study.settings.recipe
     chosen, registry = study_recipe(study, name), Registry(study)
     with study.exclusive():
         with Cluster(study) as cluster:
-            dataset = current_dataset(study, settle_seconds)
+            dataset = current_dataset(study, scheduled)
             prepared = step(embed, study, dataset, Plan.of(study, dataset, name, chosen), cluster)
             existing = next((v for v in registry.versions() if v.tags.get(INPUTS) == prepared.key), None)
             version = existing or step(search_and_register, registry, prepared, cluster, {INPUTS: prepared.key})

@@ -54,8 +54,7 @@ def _run(folder: Path, name: str, run_id: UUID) -> None:
     if name == SCORE:
         run_flow(score_inbox, run, {"folder": folder}, return_type="state")
     else:
-        settle_seconds = Study.open(folder).settings.schedule.settle_seconds
-        run_flow(retrain, run, {"folder": folder, "settle_seconds": settle_seconds}, return_type="state")
+        run_flow(retrain, run, {"folder": folder, "scheduled": True}, return_type="state")
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
+from prefect.filesystems import WritableFileSystem
 from prefect.flows import Flow
 from prefect.logging.handlers import APILogHandler
 
+from ..names import readable
 from ..progress import log
 from ..services.faults import explained
 
@@ -20,6 +22,16 @@ R = TypeVar("R")
 
 _TO_PREFECT = APILogHandler(logging.INFO)
 _TO_PREFECT.addFilter(lambda _: FlowRunContext.get() is not None)
+
+
+class _Nowhere(WritableFileSystem):
+    """Prefect pickles a failed flow's exception, slides' ids and all, even when told to persist no result."""
+
+    async def read_path(self, path: str) -> bytes:
+        raise FileNotFoundError(path)
+
+    async def write_path(self, path: str, content: bytes) -> None:
+        pass
 
 
 def step(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
@@ -40,10 +52,12 @@ def study_flow(function: Callable[P, R]) -> Flow[P, R]:
         with explained():
             return function(*args, **kwargs)
 
-    return flow(persist_result=False)(logged)
+    made = flow(persist_result=False)(logged)
+    made.result_storage = _Nowhere()
+    return made
 
 
 def publish(key: str, heading: str, lines: list[str]) -> None:
     """An artifact of the flow run. The lines are indented as code, so that users' text stays text."""
     body = "\n".join(f"    {part}" for line in lines[:500] for part in line.splitlines())
-    create_markdown_artifact(f"# {heading}\n\n{body}", key=key)
+    create_markdown_artifact(f"# {heading}\n\n{readable(body)}", key=key)

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 from ..cohort import validation
@@ -30,9 +31,14 @@ def prepare(study: Study) -> None:
             write_cohort(partial, slides=study.settings.synthetic_slides)
 
 
-def checked(study: Study, settle_seconds: float = 0) -> tuple[Gathered, Validation]:
+def checked(study: Study, scheduled: bool = False) -> tuple[Gathered, Validation]:
+    """Nobody watches a scheduled run, so it waits for files that are being written, and doubts a table that shrank."""
+    settle_seconds = study.settings.schedule.settle_seconds if scheduled else 0
+    for table in filter(None, (study.table.path, study.table.patients)):
+        if settle_seconds and table.exists():
+            time.sleep(min(max(table.stat().st_ctime + settle_seconds - time.time(), 0), settle_seconds))
     cohort = step(gather, study, settle_seconds)
-    result = step(validation.validate, cohort, study.settings.by_patient)
+    result = step(validation.validate, cohort, study.settings.by_patient, scheduled)
     publish("validation", f"Validation {'passed' if result.ok else 'failed'}", result.lines())
     if not result.ok:
         raise InvalidCohortError(result)

@@ -12,7 +12,7 @@ from .steps import step
 from .validating import checked, prepare
 
 
-def current_dataset(study: Study, settle_seconds: float = 0) -> Dataset:
+def current_dataset(study: Study, scheduled: bool = False) -> Dataset:
     """Takes in what is new in the lab. The caller holds the study's lock."""
     with data_lock(study):
         for folder in (study.data, study.trials, study.features):
@@ -21,10 +21,10 @@ def current_dataset(study: Study, settle_seconds: float = 0) -> Dataset:
         if study.is_clone_away_from_its_lab and pinned_version(study):
             log.info("The lab's table is not on this machine, so the study's pinned data is used as it is.")
         else:
-            cohort, validation = checked(study, settle_seconds)
+            cohort, validation = checked(study, scheduled)
             for line in validation.lines(brief=True):
                 log.info(line)
-            step(take_in, cohort, study.data, Ledger(study.work))
+            step(take_in, cohort, study)
         return Dataset.read(study.data, step(record_version, study), Ledger(study.work))
 
 

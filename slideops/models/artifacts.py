@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .marks import Marker
 from .method import Case
 from .metrics import Integers, Outcomes
 
@@ -15,18 +16,18 @@ OUT_OF_FOLD = "out_of_fold.json"  # of the registered model
 FIXED_OUT_OF_FOLD = "out_of_fold_fixed.json"  # of the configuration that was fixed before the search
 
 
-def outcomes_table(outcomes: Outcomes, cases: Sequence[Case], folds: Integers) -> str:
-    """In the layout that the MLflow UI shows as a table."""
+def outcomes_table(outcomes: Outcomes, cases: Sequence[Case], folds: Integers, marker: Marker) -> str:
+    """In the layout that the MLflow UI shows as a table. Neither its cells nor its order tell who a case is."""
     names = np.array(outcomes.classes)
     about = {
-        "case": [c.name for c in cases],
-        "patient_id": outcomes.patients,
+        "case": [marker.case(c.name) for c in cases],
+        "patient_id": list(map(marker.patient, outcomes.patients)),
         "site": [c.site for c in cases],
         "fold": folds,
     }
     calls = {"label": names[outcomes.labels], "prediction": names[outcomes.predictions]}
     probabilities = {f"p_{name}": column for name, column in zip(names, outcomes.probabilities.T, strict=True)}
-    return str(pd.DataFrame(about | calls | probabilities).to_json(orient="split", index=False))
+    return str(pd.DataFrame(about | calls | probabilities).sort_values("case").to_json(orient="split", index=False))
 
 
 def read_table(path: Path) -> pd.DataFrame:

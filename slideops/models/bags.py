@@ -1,21 +1,21 @@
 """Stored features as batches of tensors: standardised, and kept on the device as far as a budget allows."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ..features.device import has_bf16
 from ..features.reading import read_bag, read_facts
-from ..parallel import usable_cores
-from .batch import Batch, neighbours_of, smoother_of
+from ..parallel import usable_cores, usable_memory
+from .batch import Batch, Scaling, neighbours_of, smoother_of
 from .params import AttentionParams
 from .statistics import Statistics
 
@@ -39,8 +39,8 @@ class Loaded:
     def read(cls, cases: Sequence[Files], statistics: Statistics, device: torch.device, dtype: torch.dtype) -> "Loaded":
         bags = [[read_bag(file) for file in files] for files in cases]
         sizes = [sum(len(bag.places) for bag in own) for own in bags]
-        scale = (1 / statistics.deviation).to(device)
-        shift = -statistics.mean.to(device) * scale
+        centre, unit = statistics.common
+        scale, shift = (1 / unit).to(device), (-centre / unit).to(device)
         features = torch.empty(sum(sizes), len(scale), device=device, dtype=dtype)
         places, start, next_row = [], 0, 0
         for bag in (bag for own in bags for bag in own):
@@ -51,22 +51,25 @@ class Loaded:
             next_row = places[-1][:, 0].max() + 100
         return cls(features, np.concatenate(places), sizes)
 
-    def batch(self, params: AttentionParams, whitener: Tensor | None) -> Batch:
+    def batch(self, params: AttentionParams, scaling: Scaling) -> Batch:
         key, device = (params.kernel, params.smoothing), self.features.device
         if key not in self._batches:
             neighbours = torch.from_numpy(neighbours_of(self.places, params.kernel)).to(device)
             smoother = smoother_of(self.places, params.smoothing).to(device) if params.smoothing else None
             self._batches[key] = Batch(self.features, neighbours, self.sizes, smoother)
-        return replace(self._batches[key], whitener=whitener)
+        return replace(self._batches[key], scaling=scaling)
 
 
 class TrainingSet:
     """Cases dealt into fixed groups. A group that does not fit in the budget is read each time it is needed."""
 
-    def __init__(self, cases: tuple[Files, ...], seed: int, device: torch.device) -> None:
+    def __init__(self, cases: tuple[Files, ...], folds: tuple[int, ...], seed: int, device: torch.device) -> None:
         self._cases, self._device = cases, device
         self._dtype = torch.bfloat16 if has_bf16(device) else torch.float32
-        self.statistics = Statistics.of([file for files in cases for file in files])
+        by_fold: dict[int, list[Path]] = defaultdict(list)
+        for files, fold in zip(cases, folds, strict=True):
+            by_fold[fold] += files
+        self.statistics = Statistics.of([by_fold[fold] for fold in sorted(by_fold)])
         sized = cases[:: math.ceil(len(cases) / _SIZED_CASES)]
         mean_cells = np.mean([sum(read_facts(file).cells for file in files) for files in sized])
         per_group = int(np.clip(_BATCH_CELLS // mean_cells, 4, _BATCH_BAGS))
@@ -74,7 +77,7 @@ class TrainingSet:
             np.random.default_rng(seed).permutation(len(cases)), math.ceil(len(cases) / per_group)
         )
         self._kept: dict[int, Loaded] = {}
-        memory = torch.cuda.mem_get_info()[1] if device.type == "cuda" else psutil.virtual_memory().total
+        memory = torch.cuda.mem_get_info()[1] if device.type == "cuda" else usable_memory()
         self._room = memory * _SHARE_OF_MEMORY / usable_cores()
 
     def __getitem__(self, group: int) -> Loaded:

@@ -50,6 +50,24 @@ class _Smoothed(torch.autograd.Function):
 
 
 @dataclass(frozen=True)
+class Scaling:
+    """How each member standardises and whitens the cells. Both are linear, so they can act on its weights instead."""
+
+    scale: Tensor  # member, 1, feature
+    shift: Tensor
+    whitener: Tensor | None  # member, direction, feature: a vector v becomes v - whitener.T @ whitener @ v
+
+    def standardised(self, vectors: Tensor) -> Tensor:
+        return vectors * self.scale + self.shift
+
+    def folded(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the weights and biases that do to the cells as they are what `weights` do to the scaled cells."""
+        if self.whitener is not None:
+            weights = weights - weights @ self.whitener.mT @ self.whitener
+        return weights * self.scale, (weights * self.shift).sum(-1)
+
+
+@dataclass(frozen=True)
 class Batch:
     """The cells of several bags, end to end."""
 
@@ -57,14 +75,14 @@ class Batch:
     neighbours: Tensor  # cell, place under the kernel: an index into the cells, or -1
     sizes: Sequence[int]  # of the bags
     smoother: Tensor | None = None  # cell, cell, sparse: what mixes each cell with those around it
-    whitener: Tensor | None = None  # direction, feature: a vector v becomes v - whitener.T @ whitener @ v
+    scaling: Scaling | None = None
 
     def times(self, weights: Tensor) -> Tensor:
-        """Every cell times every row. Smoothing and whitening are linear, so they act on the small factors."""
-        if self.whitener is not None:
-            weights = weights - weights @ self.whitener.T @ self.whitener
-        products = functional.linear(self.features, weights.to(self.features.dtype)).float()
-        return products if self.smoother is None else _Smoothed.apply(products, self.smoother)
+        """member, row, feature → cell, member, row. Smoothing is linear, so it acts on the small result."""
+        weights, biases = self.scaling.folded(weights) if self.scaling else (weights, weights.new_zeros(()))
+        products = functional.linear(self.features, weights.flatten(0, 1).to(self.features.dtype)).float()
+        smoothed = products if self.smoother is None else _Smoothed.apply(products, self.smoother)
+        return torch.unflatten(smoothed, 1, weights.shape[:2]) + biases
 
     def padded(self, values: Tensor, fill: float) -> Tensor:
         """cell, ... → bag, ..., cell."""

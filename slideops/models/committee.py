@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .calibration import Calibration, balanced_loss
+from ..errors import SlideopsError
+from .calibration import balanced_fit, balanced_loss
 from .method import Scores
 from .metrics import Integers
 
@@ -17,14 +18,18 @@ def choose_committee(
 ) -> dict[int, float]:
     """Candidate → the weight of its scores, best first. A seat goes to whichever helps most on `rows`, even again."""
     # Scaled by all the cases, so that committees which different rows chose give scores on one scale.
-    scales = [1 / Calibration.fit(scores, labels).temperature for scores in candidates]
+    usable = {index: scores for index, scores in enumerate(candidates) if np.isfinite(scores).all()}
+    if not usable:
+        raise SlideopsError("Training diverged in every trial. Lower the recipe's learning_rate.")
+    scales = {index: balanced_fit(scores, labels)[0] for index, scores in usable.items()}
     seated: list[int] = []
     total, loss = np.zeros_like(candidates[0][rows]), np.inf
     while len(seated) < seats:
-        joined = [total + scale * scores[rows] for scale, scores in zip(scales, candidates, strict=True)]
-        losses = [balanced_loss(scores / (len(seated) + 1), labels[rows]) for scores in joined]
-        if min(losses) > loss * (1 - _LEAST_GAIN):
+        joined = {index: total + scales[index] * scores[rows] for index, scores in usable.items()}
+        losses = {index: balanced_loss(own / (len(seated) + 1), labels[rows]) for index, own in joined.items()}
+        best = min(losses, key=losses.__getitem__)
+        if losses[best] > loss * (1 - _LEAST_GAIN):
             break
-        seated.append(int(np.argmin(losses)))
-        total, loss = joined[seated[-1]], min(losses)
+        seated.append(best)
+        total, loss = joined[best], losses[best]
     return {index: seated.count(index) * scales[index] / len(seated) for index in seated}

@@ -33,8 +33,8 @@ class Ensemble(nn.Module):
         self.tails = nn.ModuleList(deepcopy(tail) for _ in range(members))
         attention = GridAttention(network.num_features, len(context.classes), **head)
         self.heads = nn.ModuleList(deepcopy(attention) for _ in range(members))
-        self.register_buffer("centre", torch.zeros(network.num_features))
-        self.register_buffer("spread", torch.ones(()))
+        self.register_buffer("centre", torch.zeros(members, network.num_features))
+        self.register_buffer("spread", torch.ones(members))
         self.to(self.device).eval()
         for part in (self.trunk, self.tails):
             part.to(memory_format=torch.channels_last)
@@ -45,16 +45,20 @@ class Ensemble(nn.Module):
 
     def maps(self, member: int, shared: Tensor) -> Tensor:
         """image, row, column, feature."""
-        return (self._run(self.tails[member], shared).permute(0, 2, 3, 1).float() - self.centre) / self.spread
+        maps = self._run(self.tails[member], shared).permute(0, 2, 3, 1).float()
+        return (maps - self.centre[member]) / self.spread[member]
 
     def features(self, member: int, shared: Tensor) -> Tensor:
         return self.maps(member, shared).mean((1, 2))
 
     @torch.no_grad()
-    def standardise(self, chunks: Iterator[Pixels]) -> None:
+    def standardise(self, chunks: Iterator[Pixels], folds: Tensor) -> None:
         """A ResNet's features are all positive and much alike, and a head learns far sooner from centred ones."""
         features = torch.cat([self.features(0, self.shared(pixels)) for pixels in chunks])
-        self.centre, self.spread = features.mean(0), features.var(0, correction=0).mean().sqrt().clamp(min=1e-3)
+        for member in range(len(self.heads)):
+            others = features[folds != member]
+            self.centre[member] = others.mean(0)
+            self.spread[member] = others.var(0, correction=0).mean().sqrt().clamp(min=1e-3)
 
     def learnt(self) -> dict[str, Tensor]:
         """The trunk is left out: the model carries it as its encoder."""

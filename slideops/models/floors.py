@@ -23,7 +23,7 @@ class Majority(Method[Settings]):
         yield self._scores[folds]
 
     def predict(self, case: Case) -> Prediction:
-        return Prediction(self._scores.mean(axis=0), even_heats(case))
+        return Prediction(self._scores.mean(axis=0), even_heats(case, self.context))
 
     def state(self) -> dict[str, Tensor]:
         return {"scores": torch.tensor(self._scores)}

@@ -31,7 +31,7 @@ class FrozenAttention(Method[AttentionParams]):
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         params, seed, device = self.params, self.context.seed, best_device()
-        data = training_set(tuple(map(self._files, cases)), seed, device)
+        data = training_set(tuple(map(self._files, cases)), tuple(folds.tolist()), seed, device)
         torch.manual_seed(seed)
         members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
         self._build(data.statistics, members, device)
@@ -45,7 +45,7 @@ class FrozenAttention(Method[AttentionParams]):
             for group in islice(order, steps):
                 rows = data.groups[group]
                 optimiser.zero_grad()
-                logits = self._network(data[group].batch(params, self._whitener)).logits
+                logits = self._network(data[group].batch(params, self._scaling)).logits
                 member_loss(logits, targets[rows], weights[rows]).backward()
                 optimiser.step()
                 schedule.step()
@@ -53,7 +53,7 @@ class FrozenAttention(Method[AttentionParams]):
             scores = np.empty((len(cases), len(self.context.classes)))
             with torch.no_grad():
                 for group, rows in enumerate(data.groups):
-                    logits = self._network(data[group].batch(params, self._whitener)).logits.cpu().numpy()
+                    logits = self._network(data[group].batch(params, self._scaling)).logits.cpu().numpy()
                     scores[rows] = logits[np.arange(len(rows)), folds[rows]]
             yield scores
 
@@ -61,9 +61,9 @@ class FrozenAttention(Method[AttentionParams]):
     def predict(self, case: Case) -> Prediction:
         files = self._files(case)
         loaded = Loaded.read([files], self._statistics, self._network.first.device, torch.float32)
-        attended = self._network.eval()(loaded.batch(self.params, self._whitener))
+        attended = self._network.eval()(loaded.batch(self.params, self._scaling))
         scores = attended.logits[0].mean(0).double().cpu().numpy()
-        values, heads = attended.heat(suspect=1 + int(scores[1:].argmax()))
+        values, heads = attended.heat(self.context.ordered)
         heats, start = [], 0
         for cells in map(read_positions, files):
             own = slice(start, start := start + len(cells.coords))
@@ -79,10 +79,11 @@ class FrozenAttention(Method[AttentionParams]):
         self._network.load_state_dict({name: state[name] for name in self._network.state_dict()})
 
     def _build(self, statistics: Statistics, members: int, device: torch.device) -> None:
-        params, whitener = self.params, statistics.whitener(self.params.whitening)
-        shape = (len(statistics.mean), len(self.context.classes), params.heads, params.kernel)
+        params = self.params
+        shape = (statistics.mean.shape[1], len(self.context.classes), params.heads, params.kernel)
         self._network = GridAttention(*shape, members, params.hidden, params.dropout).to(device)
-        self._statistics, self._whitener = statistics, None if whitener is None else whitener.to(device)
+        self._statistics = statistics
+        self._scaling = statistics.scaling(params.whitening, device)
 
     def _optimiser(self) -> torch.optim.Optimizer:
         """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""

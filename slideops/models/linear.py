@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from .footprint import Footprint
-from .method import Case, Heat, Method, Prediction, Scores
+from .method import Case, Context, Heat, Method, Prediction, Scores
 from .metrics import Floats, Integers
 from .params import LinearParams
 
@@ -38,7 +38,7 @@ class Linear(Method[L]):
         yield self._scores(features)[np.arange(len(cases)), folds]
 
     def predict(self, case: Case) -> Prediction:
-        return Prediction(self._scores(self._describe([case]))[0].mean(axis=0), even_heats(case))
+        return Prediction(self._scores(self._describe([case]))[0].mean(axis=0), even_heats(case, self.context))
 
     def state(self) -> "dict[str, Tensor]":
         import torch
@@ -70,6 +70,7 @@ class Linear(Method[L]):
         self._slopes[member, rows], self._biases[member, rows] = slopes, classifier.intercept_ - slopes @ scaler.mean_
 
 
-def even_heats(case: Case) -> list[Heat]:
+def even_heats(case: Case, context: Context) -> list[Heat]:
     """For a method that looks at no place more than another."""
-    return [footprint.heat(np.ones(len(footprint.coords))) for footprint in map(Footprint.of, case.slides)]
+    footprints = map(Footprint.of, case.slides)
+    return [footprint.heat(np.ones((len(footprint.coords), len(context.classes)))) for footprint in footprints]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import SlideopsError
 from ..features.settings import FeatureSettings
 from ..features.store import Embedded
 from ..features.weights import Weights
@@ -33,20 +34,28 @@ class Case:
 
 @dataclass(frozen=True)
 class Context:
-    classes: tuple[str, ...]  # from least to most severe
+    classes: tuple[str, ...]
     features: FeatureSettings
     weights: Weights
     seed: int = 0
     annotation_classes: Mapping[str, str] = field(default_factory=dict)  # layer, text or colour → class
+    ordered: bool = True  # the classes go from least to most severe
+
+    def require_order(self, what: str) -> None:
+        if not self.ordered:
+            raise SlideopsError(
+                f"{what} takes the most severe class that it finds, and the study's classes have no order. "
+                "List them under `classes` in study.yaml, from least to most severe, or choose another recipe."
+            )
 
 
 @dataclass(frozen=True)
 class Heat:
-    """Where on one slide the evidence for disease lies."""
+    """Where on one slide the evidence for each class lies."""
 
     coords: NDArray[np.int64]  # x, y of each square at level 0
     side: int
-    values: NDArray[np.float32]  # not negative, and on any scale
+    values: NDArray[np.float32]  # square, class: not negative, and on any scale
     heads: NDArray[np.float32] | None = None  # square, head: the attention of each head
 
 

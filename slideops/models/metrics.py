@@ -1,6 +1,6 @@
 """Metrics count cases. Each takes any number of weightings at once, which is how patients are bootstrapped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 HEADLINE = ("accuracy", "balanced_accuracy", "auroc")
-_WEIGHTS_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,12 @@ def measure(outcomes: Outcomes, weights: Floats | None = None) -> dict[str, Floa
                 [auroc(outcomes.labels == c, p, weights) for c, p in enumerate(outcomes.probabilities.T)], axis=-1
             ),
         }
+        # A mean over fewer classes is another measure, so a weighting that lacks one of them has none.
+        present = np.bincount(outcomes.labels, minlength=len(outcomes.classes)) > 0
         overall = {
             "accuracy": hits.sum(-1) / total[..., 0],
-            "balanced_accuracy": _mean_of_defined(by_class["sensitivity"]),
-            "auroc": _mean_of_defined(by_class["auroc"]),
+            "balanced_accuracy": by_class["sensitivity"][..., present].sum(-1) / present.sum(),
+            "auroc": by_class["auroc"][..., present].sum(-1) / present.sum(),
             "one_vs_rest_accuracy": by_class["one_vs_rest_accuracy"].mean(-1),
         }
     return overall | {
@@ -100,32 +101,9 @@ def roc_curve(positive: NDArray[np.bool_], scores: Floats) -> tuple[Floats, Floa
     return false, true
 
 
-def bootstrap(outcomes: Outcomes, draws: int = 2000, seed: int = 0) -> dict[str, Floats]:
-    """Each metric over draws of whole patients. Outcomes on the same cases get the same draws, and so are paired."""
-    parts = [measure(outcomes, weights) for weights in _patient_draws(outcomes.patients, draws, seed)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def interval(draws: Floats) -> tuple[float, float] | None:
-    """The central 95%."""
-    defined = draws[~np.isnan(draws)]
-    return (float(np.quantile(defined, 0.025)), float(np.quantile(defined, 0.975))) if len(defined) else None
-
-
-def calibration_error(labels: Integers, probabilities: Floats, bins: int = 10) -> float:
-    """The mean gap between confidence and accuracy, over equal bins of confidence."""
-    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
-    gaps = np.bincount(np.minimum(confidence * bins, bins - 1).astype(int), confidence - right)
-    return float(np.abs(gaps).sum() / len(labels))
-
-
-def _patient_draws(patients: NDArray[np.str_], draws: int, seed: int) -> Iterator[Floats]:
-    names, patient_of = np.unique(patients, return_inverse=True)
-    rng, at_once = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // len(patients))
-    for start in range(0, draws, at_once):
-        counts = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), min(at_once, draws - start))
-        yield counts[:, patient_of].astype(float)
-
-
-def _mean_of_defined(values: Floats) -> Floats:
-    return np.asarray(np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1))
+def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) -> Floats:
+    """For each class, the mean gap between its probability and how often it is the label, over equal bins."""
+    binned = np.minimum(probabilities * bins, bins - 1).astype(int)
+    excess = probabilities - np.eye(probabilities.shape[1])[labels]
+    gaps = [np.abs(np.bincount(own, gap)).sum() for own, gap in zip(binned.T, excess.T, strict=True)]
+    return np.asarray(np.divide(gaps, len(labels)))

@@ -11,18 +11,16 @@ import numpy as np
 from pydantic import JsonValue
 from safetensors import numpy as numpy_files
 
-from ..digests import digest_of
 from ..errors import refuse_newer
 from ..features.settings import FeatureSettings
 from ..features.weights import Weights
-from ..names import name_key
 from ..settings import Settings
 from .calibration import Calibration
 from .familiarity import Familiarity
 from .method import Case, Context, Method, Prediction
 from .recipes import Params, build_method
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, LEARNT, FAMILIARITY, ENCODER = "model.json", "learnt-{}.safetensors", "familiarity.safetensors", "encoder"
 
 
@@ -37,16 +35,14 @@ class Manifest(Settings):
     members: tuple[Member, ...]  # best first
     features: FeatureSettings
     classes: tuple[str, ...]
+    ordered: bool  # the classes go from least to most severe
     by_patient: bool  # a label belongs to a patient, whose slides make one bag
     annotation_classes: dict[str, str]
     calibration: Calibration
     review_below: float
-    trained_on: tuple[str, ...]  # the marks of its patients and slides, which name nobody
+    dataset_version: str
+    trained_on: tuple[str, ...]  # the marks of its patients and slides, keyed by that version's secret
     training: dict[str, JsonValue]  # what a batch is compared with to find drift
-
-
-def patient_mark(patient: str) -> str:
-    return digest_of("patient", name_key(patient))
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,9 @@ class Model:
         from safetensors.torch import load_file
 
         manifest, weights = read_manifest(folder), Weights(folder / ENCODER)
-        context = Context(manifest.classes, manifest.features, weights, annotation_classes=manifest.annotation_classes)
+        context = Context(
+            manifest.classes, manifest.features, weights, 0, manifest.annotation_classes, manifest.ordered
+        )
         methods = [build_method(manifest.method, member.params, context) for member in manifest.members]
         for index, method in enumerate(methods):
             method.restore(load_file(folder / LEARNT.format(index)))

@@ -83,7 +83,7 @@ def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool
     # What a study has set holds even in a quick run.
     layers = [shortcuts, own, own_shortcuts] if quick else [own]
     try:
-        return Recipe.model_validate(reduce(_merged, layers, built_in[base]))
+        return Recipe.model_validate(reduce(_changed, layers, built_in[base]))
     except ValidationError as error:
         raise SlideopsError(f"In the recipe '{name}' of study.yaml: {explain(error)}.") from None
 
@@ -100,6 +100,22 @@ def build_method(name: str, settings: Params, context: Context) -> Method[Any]:
 
 def _built_in() -> dict[str, dict[str, Any]]:
     return dict(yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")))
+
+
+def _changed(recipe: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Cell sizes that are given under `features` take the place of those that the recipe would have searched."""
+    merged = _merged(recipe, changes)
+    features = changes.get("features")
+    if merged["method"] != "attention" or not isinstance(features, dict) or "cell_um" not in features:
+        return merged
+    sizes = list(FeatureSettings(cell_um=features["cell_um"]).cell_um)
+    grids = Recipe.model_validate(merged).search or [{}]
+    inherited = "search" not in changes
+    merged["search"] = [grid | {"cell_um": sizes} if inherited or "cell_um" not in grid else grid for grid in grids]
+    merged["params"] = merged.get("params", {}) | {"cell_um": changes.get("params", {}).get("cell_um", sizes[0])}
+    if (used := list(Recipe.model_validate(merged).embedding.cell_um)) != sizes:
+        raise SlideopsError(f"features.cell_um in study.yaml is {sizes}, but params and search use {used}. Keep one.")
+    return merged
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,10 +26,7 @@ Reading = tuple[Footprint, Floats, Floats]  # the cells that were read, their pa
 class Texture(PixelMethod[TextureParams], Linear[TextureParams]):
     def predict(self, case: Case) -> Prediction:
         readings = list(self._read(case.slides))
-        heats = [
-            cells.heat(softmax(self._scores(features).mean(axis=1), axis=1)[:, 1:].sum(axis=1))
-            for cells, _, features in readings
-        ]
+        heats = [cells.heat(softmax(self._scores(features).mean(axis=1), axis=1)) for cells, _, features in readings]
         return Prediction(self._scores(_joined(readings)[None])[0].mean(axis=0), heats)
 
     def _describe(self, cases: Sequence[Case]) -> Floats:

@@ -22,6 +22,8 @@ class TrainedAttention(Tuned[GridParams]):
         return self.params.model_dump(include={"heads", "kernel", "hidden", "dropout"})
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        if self.params.pieces:
+            self.context.require_order("Scoring piece by piece")
         tissues = [list(map(Footprint.of, case.slides)) for case in cases]
 
         def draw_epoch(rng: np.random.Generator) -> list[Example]:
@@ -58,7 +60,8 @@ class TrainedAttention(Tuned[GridParams]):
         for own in by_slide:
             corners = np.concatenate([grid.corners for grid in own])
             heads = attention[start : (start := start + len(corners))].astype(np.float32)
-            heats.append(Heat(corners, round(own[0].side), heads.mean(axis=1), heads))
+            values = heads.mean(axis=1, keepdims=True).repeat(len(scores), axis=1)  # attention has no class
+            heats.append(Heat(corners, round(own[0].side), values, heads))
         return Prediction(scores, heats)
 
     @torch.no_grad()

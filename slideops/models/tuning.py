@@ -1,5 +1,7 @@
 """Fine-tuning, for every method that trains a ResNet. An example is a bag of images; a patch is a bag of one."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -80,11 +82,14 @@ class Tuned(PixelMethod[T]):
         self._ensemble.eval()
 
     def _standardise(self, examples: Sequence[Example], rng: np.random.Generator) -> None:
-        cuts = [cut for example in examples for cut in example.cuts]
-        count = int(np.clip(2 * self._chunk, *_STANDARDISING_IMAGES))
-        chosen = [cuts[index] for index in np.resize(rng.permutation(len(cuts)), count)]
+        by_fold: dict[int, list[Cut]] = defaultdict(list)
+        for example in examples:
+            by_fold[example.fold] += example.cuts
+        each = math.ceil(np.clip(2 * self._chunk, *_STANDARDISING_IMAGES) / len(by_fold))
+        chosen = [cuts[index] for cuts in by_fold.values() for index in np.resize(rng.permutation(len(cuts)), each)]
         images = [cut[(row := int(rng.integers(len(cut)))) : row + 1] for cut in chosen]
-        self._ensemble.standardise(self._read(chunks_of(images, self._chunk)))
+        folds = torch.tensor(list(by_fold)).repeat_interleave(each)
+        self._ensemble.standardise(self._read(chunks_of(images, self._chunk)), folds)
 
     def _optimiser(self) -> torch.optim.Optimizer:
         """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""

@@ -45,8 +45,15 @@ class Voting(Tuned[V]):
     @abstractmethod
     def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]: ...
 
+    def _applies(self, rule: str) -> bool:
+        """Thresholds find the most severe class. Between two classes it makes no difference which that is."""
+        return not self._rules[rule] or self.context.ordered or len(self.context.classes) == 2
+
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
+        allowed = list(filter(self._applies, self._allowed))
+        if not allowed:
+            self.context.require_order("This aggregation")
         self._train(self._examples(cases, folds), members)
         logits = (self._look(case, fold)[1][0] for case, fold in zip(cases, folds, strict=True))
         found = [(self._evidence(own), np.mean(own.argmax(axis=1) > 0)) for own in logits]
@@ -63,18 +70,16 @@ class Voting(Tuned[V]):
             for rule in np.flatnonzero(list(self._rules.values())):
                 self._thresholds[member, rule] = fit_thresholds(evidence[others, rule], labels[others])
             ruled = self._ruled(evidence, member)
-            losses = {
-                rule: balanced_loss(ruled[others, rule], labels[others]) for rule in map(names.index, self._allowed)
-            }
+            losses = {rule: balanced_loss(ruled[others, rule], labels[others]) for rule in map(names.index, allowed)}
             self._chosen[member], scores[own] = min(losses, key=losses.__getitem__), ruled[own]
-        self._variants = {name: scores[:, rule] for rule, name in enumerate(names)}
+        self._variants = {name: scores[:, rule] for rule, name in enumerate(names) if self._applies(name)}
         yield scores[np.arange(len(cases)), self._chosen[folds]]
 
     def predict(self, case: Case) -> Prediction:
         grids, logits = self._look(case, None)
         scores = [self._ruled(self._evidence(own), member)[self._chosen[member]] for member, own in enumerate(logits)]
-        disease = softmax(logits, axis=-1)[..., 1:].sum(axis=-1).mean(axis=0).astype(np.float32)
-        values = np.split(disease, np.cumsum([len(grid) for grid in grids])[:-1])
+        probabilities = softmax(logits, axis=-1).mean(axis=0).astype(np.float32)
+        values = np.split(probabilities, np.cumsum([len(grid) for grid in grids])[:-1])
         heats = [Heat(grid.corners, round(grid.side), own) for grid, own in zip(grids, values, strict=True)]
         return Prediction(np.mean(scores, axis=0), heats)
 

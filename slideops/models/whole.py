@@ -55,4 +55,4 @@ def _heat(slide: Embedded, image: Whole, logits: Floats) -> Heat:
     footprint, shape = Footprint.of(slide), np.array(logits.shape[1::-1])
     within = (footprint.coords + footprint.side / 2 - image.box[:2]) / image.box[2:]
     columns, rows = np.minimum(within * shape, shape - 1).astype(int).T
-    return footprint.heat(softmax(logits, axis=-1)[rows, columns, 1:].sum(axis=-1))
+    return footprint.heat(softmax(logits, axis=-1)[rows, columns])

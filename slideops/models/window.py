@@ -39,6 +39,7 @@ class SlidingWindow(Voting[WindowParams]):
         return footprint.grid(self.params.side_um, self.params.overlap)
 
     def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]:
+        self.context.require_order("The sliding window")
         if not any(embedded.slide.annotations for case in cases for embedded in case.slides):
             raise SlideopsError(
                 "The sliding window learns from boxes drawn around lesions, and no training slide has annotations. "

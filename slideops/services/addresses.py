@@ -3,25 +3,49 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from ..cohort.study import Study
 
-SQLITE = "sqlite:///"
+_SQLITE = "sqlite:///"
 
 
 def mlflow_uri(study: Study) -> str:
     """A relative path starts where it was written: at the current folder for the variable, as in MLflow itself."""
     chosen = _chosen_tracking_uri()
-    uri = with_driver(chosen or study.settings.services.mlflow or f"{SQLITE}{study.work / 'mlflow.db'}")
+    uri = with_driver(chosen or study.settings.services.mlflow or sqlite_uri(study.work / "mlflow.db"))
     start = Path.cwd() if chosen else study.root
-    return f"{SQLITE}{(start / uri.removeprefix(SQLITE)).resolve()}" if uri.startswith(SQLITE) else uri
+    return sqlite_uri((start / file).resolve()) if (file := sqlite_file(uri)) else uri
+
+
+def sqlite_uri(file: Path) -> str:
+    """In an address, a path's `?` would begin a query and its `%25` would be a `%`."""
+    return _SQLITE + _escaped(file)
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix(_SQLITE))) if uri.startswith(_SQLITE) else None
+
+
+def folder_uri(folder: Path) -> str:
+    """MLflow reads even a plain path as an address."""
+    return str(folder) if _escaped(folder) == str(folder) else folder.as_uri()
+
+
+def local_path(uri: str) -> Path | None:
+    """Return the file that one of MLflow's addresses names, if it is on this machine."""
+    return Path(unquote(uri.removeprefix("file://"))) if uri.startswith(("/", "file://")) else None
+
+
+def _escaped(path: Path) -> str:
+    return re.sub("[%?#]", lambda sign: quote(sign[0]), str(path))
 
 
 def artifact_store(study: Study, mlflow: str) -> str | None:
     """None leaves it to the server."""
     if named := study.settings.services.artifacts:
-        return study.address_of(named)
-    return None if mlflow.startswith(("http:", "https:")) else str(study.work / "artifacts")
+        return named if ":/" in named else folder_uri(study.locate(Path(named)))
+    return None if mlflow.startswith(("http:", "https:")) else folder_uri(study.work / "artifacts")
 
 
 def with_driver(uri: str) -> str:

@@ -1,13 +1,15 @@
 """MLflow's SQLite database."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from ..cohort.study import Study
 from ..files import write_text, written
-from .addresses import SQLITE
+from .addresses import folder_uri, sqlite_uri
 
+_LOCATION = "location"
 _PATHS = {
     "experiments": ["artifact_location"],
     "runs": ["artifact_uri"],
@@ -15,11 +17,19 @@ _PATHS = {
 }
 
 
-def prepare_database(database: Path, study: Study) -> None:
+def prepare_database(database: Path, study: Study) -> Path:
+    """Return the file to open. MLflow writes to any database that it opens, so a read-only study's is copied."""
+    inside = database.is_relative_to(study.root)
+    if inside and not study.writable:
+        original, database = database, study.scratch / database.name
+        for file, copy in ((original, database), (study.work / _LOCATION, study.scratch / _LOCATION)):
+            if file.exists():
+                shutil.copyfile(file, copy)
     if not database.exists():
         _create(database)
-    if database.is_relative_to(study.root):
-        _follow_move(database, study.work / "location", f"{study.root}/")
+    if inside:
+        _follow_move(database, study.scratch / _LOCATION, f"{folder_uri(study.root)}/")
+    return database
 
 
 def _create(database: Path) -> None:
@@ -27,7 +37,7 @@ def _create(database: Path) -> None:
     from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
 
     with written(database) as partial:
-        engine = create_sqlalchemy_engine(f"{SQLITE}{partial}")
+        engine = create_sqlalchemy_engine(sqlite_uri(partial))
         _initialize_tables(engine)
         engine.dispose()
 

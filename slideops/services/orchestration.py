@@ -28,7 +28,7 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
             server = Server(named)
         else:
             starting = stack.enter_context(ExitStack())
-            starting.enter_context(FileLock(study.work / "prefect.lock"))  # two must not create one database
+            starting.enter_context(FileLock(study.scratch / "prefect.lock"))  # two must not create one database
             server = stack.enter_context(own_server(study, scheduling))
         # Imported only now, so that the server starts meanwhile.
         from prefect import settings
@@ -41,7 +41,7 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
             changes[settings.PREFECT_UI_URL] = redacted(server.url).removesuffix("/api")
         for module in ("prefect.main", *modules):
             import_module(module)
-        stack.enter_context(libraries_logging_to(study.work))
+        stack.enter_context(libraries_logging_to(study.scratch))
         if server.process:
             wait_for(server, study)
             starting.close()

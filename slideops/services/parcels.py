@@ -36,7 +36,7 @@ class Parcel(Generic[T]):
 
     content: bytes
     files: tuple[_File, ...]
-    storage: s3.Address | None
+    storage: str | None
     code: str
 
     def open(self, folder: Path) -> T:
@@ -53,7 +53,7 @@ class Parcel(Generic[T]):
             if not self.storage and not path.exists():
                 raise SlideopsError(f"A node cannot see {path}. Share the disk, or set services.storage in study.yaml.")
             if self.storage and not (path.exists() and path.stat().st_mtime_ns == file.modified_ns):
-                s3.download(self.storage / file.key, path, file.modified_ns)
+                s3.download(f"{self.storage}/{file.key}", path, file.modified_ns)
 
         class Unpacker(pickle.Unpickler):
             def persistent_load(self, path: str) -> Path:
@@ -74,7 +74,7 @@ class Courier:
     """With no storage, the nodes are taken to share the disk."""
 
     def __init__(self, storage: str | None) -> None:
-        self._storage = s3.Address.parse(storage) if storage else None
+        self._storage = storage and storage.rstrip("/")
 
     def pack(self, value: T, once: bool = False) -> Parcel[T]:
         """Its files stay on the storage for later runs, unless they are needed only once."""
@@ -90,16 +90,17 @@ class Courier:
         Packer(content := io.BytesIO()).dump(value)
         named = [file for path in paths for file in [path, *path.rglob("*")] if "__pycache__" not in file.parts]
         files = [_File(file, (s := file.stat()).st_size, s.st_mtime_ns) for file in named if file.is_file()]
-        place = self._storage and (self._storage / "transit" / uuid.uuid4().hex if once else self._storage / "parcels")
+        place = self._storage and (
+            f"{self._storage}/transit/{uuid.uuid4().hex}" if once else f"{self._storage}/parcels"
+        )
         if place:
             sent = set() if once else self._kept
             new = [file for file in files if file.key not in sent]
             with ThreadPoolExecutor(_TRANSFERS) as threads:
-                list(threads.map(s3.upload, [file.path for file in new], [place / file.key for file in new]))
+                list(threads.map(s3.upload, [file.path for file in new], [f"{place}/{file.key}" for file in new]))
             sent.update(file.key for file in new)
         return Parcel(content.getvalue(), tuple(files), place, code_version())
 
     @cached_property
     def _kept(self) -> set[str]:
-        assert self._storage
-        return {item.address.key.rpartition("/")[2] for item in s3.objects_under(self._storage / "parcels")}
+        return {item.uri.rpartition("/")[2] for item in s3.objects_under(f"{self._storage}/parcels")}

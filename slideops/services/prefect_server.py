@@ -39,7 +39,7 @@ class Server:
 
 @contextmanager
 def own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
-    home = study.work / "prefect"
+    home = study.scratch / "prefect"
     home.mkdir(mode=0o700, exist_ok=True)
     if (home / _UNFINISHED).exists() or not (home / "prefect.db").exists():
         (home / _UNFINISHED).touch()
@@ -57,6 +57,7 @@ def own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
     origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
     environment = {
         "PREFECT_HOME": str(home),
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",  # its home's path may hold a `?`
         "PREFECT_SERVER_API_AUTH_STRING": password,
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": origin,
         "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
@@ -93,4 +94,4 @@ def wait_for(server: Server, study: Study) -> None:
             f"The study's Prefect server did not start ({error}). "
             "Deleting .slideops/prefect loses only the history of flow runs."
         ) from error
-    (study.work / "prefect" / _UNFINISHED).unlink(missing_ok=True)
+    (study.scratch / "prefect" / _UNFINISHED).unlink(missing_ok=True)

@@ -56,7 +56,7 @@ def ray(address: str) -> str:
 
 def storage(address: str) -> str:
     if address.startswith("s3://"):
-        s3.check(s3.Address.parse(address))
+        s3.check(address)
         return "the bucket can be listed"
     if not os.access(next(folder for folder in [Path(address), *Path(address).parents] if folder.exists()), os.W_OK):
         raise SlideopsError("it cannot be written to")

@@ -15,7 +15,7 @@ from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..files import flush, written
 from ..privacy import redacted
-from .addresses import SQLITE, artifact_store, mlflow_uri
+from .addresses import artifact_store, local_path, mlflow_uri, sqlite_file, sqlite_uri
 from .database import prepare_database
 
 CHAMPION = "champion"
@@ -28,9 +28,9 @@ class Registry:
         self.study, self.name, self.uri = study, study.settings.name, mlflow_uri(study)
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would print a password too
         try:
-            with FileLock(study.work / "mlflow.lock"):  # processes that create one database at once corrupt it
-                if self.uri.startswith(SQLITE):
-                    prepare_database(Path(self.uri.removeprefix(SQLITE)), study)
+            with FileLock(study.scratch / "mlflow.lock"):  # processes that create one database at once corrupt it
+                if database := sqlite_file(self.uri):
+                    self.uri = sqlite_uri(prepare_database(database, study))
                 self.client = MlflowClient(self.uri, self.uri)
                 experiment = self.client.get_experiment_by_name(self.name)
         except MlflowException as error:
@@ -79,17 +79,19 @@ class Registry:
         if self.model is None:
             self.client.create_registered_model(self.name)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{MODEL_FOLDER}"
-        if source.startswith("/"):
-            flush(Path(source).parent)
+        if stored := local_path(source):
+            flush(stored.parent)
         return self.client.create_model_version(self.name, source, run_id, tags)
 
     def artifact(self, version: ModelVersion, name: str) -> Path:
         """A file or folder of the version's run: where it lies, or else downloaded once."""
         uri = f"{str(version.source).removesuffix(MODEL_FOLDER)}{name}"
-        if uri.startswith(("/", "file:")):
-            return Path(download_artifacts(uri))
-        folder = self.study.work / "downloads" / str(version.run_id) / name
-        with FileLock(self.study.work / "downloads.lock"):
+        if stored := local_path(uri):
+            if not stored.exists():
+                raise SlideopsError(f"Version {version.version} has lost {stored}. Restore it from a backup.")
+            return stored
+        folder = self.study.scratch / "downloads" / str(version.run_id) / name
+        with FileLock(self.study.scratch / "downloads.lock"):
             if not folder.exists():
                 with written(folder) as partial:
                     download_artifacts(uri, dst_path=str(partial), tracking_uri=self.uri)
@@ -100,7 +102,7 @@ class Registry:
         """The id of the one that takes new runs."""
         settings, client = self.study.settings, self.client
         tags = {_STUDY_ID: settings.id or "", _ARTIFACTS: settings.services.artifacts or ""}
-        with FileLock(self.study.work / "mlflow.lock"):
+        with FileLock(self.study.scratch / "mlflow.lock"):
             if experiment := client.get_experiment_by_name(self.name):
                 if experiment.lifecycle_stage == "deleted":
                     client.restore_experiment(experiment.experiment_id)

@@ -1,12 +1,11 @@
-"""S3, through boto3's own credentials and endpoint settings. No client is made unless an address was given."""
+"""S3, through s3fs and botocore's own credentials and endpoint. No client is made unless an address was given."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
@@ -14,81 +13,74 @@ from ..files import written
 
 
 @dataclass(frozen=True)
-class Address:
-    bucket: str
-    key: str
+class Object:
+    uri: str
+    size: int
+    modified_ns: int
 
     @classmethod
-    def parse(cls, uri: str) -> "Address":
-        bucket, _, key = uri.removeprefix("s3://").partition("/")
-        return cls(bucket, key.strip("/"))
-
-    def __truediv__(self, name: str) -> "Address":
-        return Address(self.bucket, f"{self.key}/{name}".lstrip("/"))
-
-    def __str__(self) -> str:
-        return f"s3://{self.bucket}/{self.key}"
+    def of(cls, info: dict[str, Any]) -> "Object":
+        return cls(f"s3://{info['name']}", info["size"], int(info["LastModified"].timestamp()) * 10**9)
 
 
-@dataclass(frozen=True)
-class Object:
-    address: Address
-    size: int
-    modified: datetime
+def objects_under(folder: str, recursive: bool = True) -> list[Object]:
+    """The prefix that is listed ends in a slash, since that is all that the usual access rule allows."""
+    with _reaching(folder) as s3:
+        found = s3.find(folder, maxdepth=None if recursive else 1, detail=True)
+    return [Object.of(info) for name, info in found.items() if info["type"] == "file" and not name.endswith("/")]
 
 
-def objects_under(prefix: Address) -> list[Object]:
-    """The object of that name, or all those in the folder of that name, however many pages they fill."""
-    with _client(prefix) as s3:
-        pages = s3.get_paginator("list_objects_v2").paginate(Bucket=prefix.bucket, Prefix=prefix.key)
-        return [
-            Object(Address(prefix.bucket, item["Key"]), item["Size"], item["LastModified"])
-            for page in pages
-            for item in page.get("Contents", [])
-            if PurePosixPath(item["Key"]).is_relative_to(prefix.key) and not item["Key"].endswith("/")
-        ]
+def objects_at(uri: str) -> list[Object]:
+    """The object of that name, or else all those in the folder of that name."""
+    # Where a rule forbids listing a name, S3 denies a missing object of that name rather than say that it is missing.
+    with _reaching(uri) as s3, suppress(FileNotFoundError, PermissionError):
+        if not uri.endswith("/") and (info := s3.info(uri))["type"] == "file":
+            return [Object.of(info)]
+    return objects_under(uri)
 
 
-def check(prefix: Address) -> None:
-    with _client(prefix, attempts=1) as s3:
-        s3.list_objects_v2(Bucket=prefix.bucket, Prefix=prefix.key, MaxKeys=1)
+def check(folder: str) -> None:
+    bucket, _, key = folder.removeprefix("s3://").partition("/")
+    with _reaching(folder, attempts=1) as s3:
+        s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=f"{key.strip('/')}/".lstrip("/"), MaxKeys=1)
 
 
-def remove_under(prefix: Address) -> None:
-    for item in objects_under(prefix):
-        with _client(prefix) as s3:
-            s3.delete_object(Bucket=prefix.bucket, Key=item.address.key)
+def remove_under(folder: str) -> None:
+    for item in objects_under(folder):
+        with _reaching(folder) as s3:
+            s3.rm_file(item.uri)
 
 
-def upload(path: Path, address: Address) -> None:
-    with _client(address) as s3:
-        s3.upload_file(str(path), address.bucket, address.key)
+def upload(path: Path, uri: str) -> None:
+    with _reaching(uri) as s3:
+        s3.put_file(str(path), uri)
 
 
-def download(address: Address, path: Path, modified_ns: int) -> None:
-    with _client(address) as s3, written(path) as partial:
-        s3.download_file(address.bucket, address.key, str(partial))
+def download(uri: str, path: Path, modified_ns: int) -> None:
+    with _reaching(uri) as s3, written(path) as partial:
+        s3.get_file(uri, str(partial))
         os.utime(partial, ns=(modified_ns, modified_ns))
 
 
+def filesystem(attempts: int | None = None) -> Any:
+    from s3fs import S3FileSystem
+
+    retries = {"mode": "standard", "total_max_attempts": attempts or int(os.environ.get("AWS_MAX_ATTEMPTS", "8"))}
+    s3 = S3FileSystem(use_listings_cache=False, config_kwargs={"retries": retries, "max_pool_connections": 64})
+    s3.retries = 1 if attempts else s3.retries
+    return s3
+
+
 @contextmanager
-def _client(address: Address, attempts: int | None = None) -> Iterator[Any]:
-    from boto3.exceptions import Boto3Error
+def _reaching(uri: str, attempts: int | None = None) -> Iterator[Any]:
+    from aiohttp import ClientError as TransferError
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
-        yield _shared_client(attempts or int(os.environ.get("AWS_MAX_ATTEMPTS", "8")))
-    except (Boto3Error, BotoCoreError, ClientError) as error:
+        yield filesystem(attempts)
+    except (OSError, BotoCoreError, ClientError, TransferError) as error:
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise
         raise SlideopsError(
-            f"S3 failed at {address}: {error}. Check the address, AWS_ENDPOINT_URL and the credentials, and run again."
+            f"S3 failed at {uri}: {error}. Check the address, AWS_ENDPOINT_URL and the credentials, and run again."
         ) from error
-
-
-@cache
-def _shared_client(attempts: int) -> Any:
-    import boto3
-    from botocore.config import Config
-
-    retries = {"mode": "standard", "total_max_attempts": attempts}
-    # From its own session, as threads may not share one.
-    return boto3.Session().client("s3", config=Config(retries=retries, connect_timeout=10, max_pool_connections=64))

@@ -121,7 +121,14 @@ class _Deployment:
             self.client.set_flow_run_state(run.id, state, force=True)
         text = f"{self.study}: {self.flow} run {run.name} {state.type.value.lower()}"
         if state.is_failed() or state.is_crashed():
-            log.warning(text := f"{text}: {state.message}")
-            call_webhook(text, study=self.study, flow=self.flow, run_id=str(run.id), state=str(state.name))
+            log.warning(f"{text}: {state.message}")
+            # Not the error's own words, which can name slides and patients.
+            call_webhook(
+                f"{text}. Its log says why.",
+                study=self.study,
+                flow=self.flow,
+                run_id=str(run.id),
+                state=str(state.name),
+            )
         else:
             log.info(f"{text}.")

@@ -7,11 +7,11 @@ from typing import Any
 from ..progress import tracked
 from ..services.cluster import Cluster
 from .items import Item
-from .loading import StoredModel, plain_case
+from .loading import StoredModel, checked_answer, plain_case
 from .output import Output
 from .rows import Row
 
-_FROM_THE_MODEL = ("status", "message", "prediction", "probabilities", "unfamiliar", "distance")
+_FROM_THE_MODEL = ("status", "message", "prediction", "probabilities", "support", "unfamiliar", "distance")
 
 
 def answers_of(
@@ -22,7 +22,7 @@ def answers_of(
         yield from tracked("Scoring", cluster.spread(_score_chunk, model.folder, plain), plain)
     else:
         with model.loaded() as scorer:
-            yield from scorer.score(plain, output.work / "features")
+            yield from scorer.score(plain, output.scratch / "features")
 
 
 def _score_chunk(folder: Path, cases: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -31,5 +31,6 @@ def _score_chunk(folder: Path, cases: Sequence[dict[str, Any]]) -> list[dict[str
 
 
 def row_of(slide_id: str, answer: dict[str, Any]) -> Row:
+    answer = checked_answer(answer)
     own = {key: answer["slides"][0][key] for key in ("digest", "facts")} if "slides" in answer else {}
     return Row(slide_id, **{key: answer[key] for key in _FROM_THE_MODEL if key in answer}, **own)

@@ -10,7 +10,8 @@ from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
 from ..models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes, read_table
-from ..models.metrics import Outcomes, bootstrap, interval, summary, why_undefined
+from ..models.intervals import Interval, intervals
+from ..models.metrics import Outcomes, summary, why_undefined
 from ..pages.rendering import templates_beside
 from ..services.registry import CARD, Registry
 from .assessment import Assessment
@@ -24,17 +25,16 @@ class Measured:
     counts: dict[str, int]  # by class
     unanswered: int
     metrics: dict[str, float | None]
-    intervals: dict[str, tuple[float, float] | None]
+    intervals: dict[str, Interval]
     why_undefined: str
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> "Measured":
         patients, confusion = len(set(outcomes.patients)), outcomes.confusion().astype(int)
         counts = dict(zip(outcomes.classes, confusion.sum(axis=1).tolist(), strict=True))
-        draws = bootstrap(outcomes) if patients > 1 else {}
-        intervals = {name: interval(values) for name, values in draws.items()}
+        bounds = intervals(outcomes) if patients > 1 else {}
         unanswered, reason = int(confusion[:, -1].sum()), why_undefined(outcomes)
-        return cls(len(outcomes.labels), patients, counts, unanswered, summary(outcomes), intervals, reason)
+        return cls(len(outcomes.labels), patients, counts, unanswered, summary(outcomes), bounds, reason)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 
 from ..cohort.dataset import Dataset
-from ..cohort.severity import present_classes
 from ..cohort.splits import EXTERNAL, TEST
 from ..errors import SlideopsError
 from ..models.artifacts import FIXED_OUT_OF_FOLD, read_outcomes
@@ -14,6 +13,7 @@ from .assessment import Assessment
 from .evaluation import evaluate, unseen_cases
 from .gate import FEW_PATIENTS, Verdict, beats_champion, beats_chance
 from .loading import StoredModel
+from .seen import TrainingPatients
 
 
 class Contest:
@@ -21,13 +21,11 @@ class Contest:
         self._registry, self._version, self._features = registry, version, registry.study.features
         self._challenger = challenger = StoredModel.registered(registry, version)
         self._champion = StoredModel.registered(registry, registry.version(str(champion))) if champion else None
-        self._classes = present_classes([*(e.label for e in dataset.entries), *challenger.classes], challenger.classes)
-        both, by_patient = (
-            [model for model in (challenger, self._champion) if model],
-            registry.study.settings.by_patient,
-        )
-        self._held_out = unseen_cases(dataset.entries, TEST, both, by_patient)
-        self._external = unseen_cases(dataset.entries, EXTERNAL, [challenger], by_patient)
+        self._classes = list(dict.fromkeys([*challenger.classes, *sorted(entry.label for entry in dataset.entries)]))
+        trained = [TrainingPatients(model, registry.study) for model in (challenger, self._champion) if model]
+        by_patient = registry.study.settings.by_patient
+        self._held_out = unseen_cases(dataset.entries, TEST, trained, by_patient)
+        self._external = unseen_cases(dataset.entries, EXTERNAL, trained[:1], by_patient)
 
     def assess(self, uses: int) -> Assessment:
         cases = self._held_out + self._external

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from ..cohort.study import Study
 from ..digests import digest_of
 from ..errors import SlideopsError
 from ..files import write_text
+from ..names import readable
 from ..progress import log
 from ..slides.discovery import find_slides
 from ..slides.slide import Slide
@@ -61,7 +62,8 @@ class Inbox:
     def _settled(self) -> dict[str, Slide]:
         """By name and content, so that a slide which is copied in again, or moved, is not new."""
         ledger, settled = Ledger(self._records), {}
-        for slide in find_slides([self.folder]).slides:
+        slides = find_slides([self.folder]).slides
+        for slide, name in zip(slides, _distinct_ids(slides), strict=True):
             if slide.changed_within(self._schedule.settle_seconds):
                 log.info(f"{slide.slide_id} is still being copied, and waits for the next run.")
                 continue
@@ -69,6 +71,18 @@ class Inbox:
                 content = ledger.digested(slide).digest
             except OSError:  # scoring reports it
                 content = slide.stamp
-            settled[digest_of(slide.slide_id, content)] = replace(slide, default_mpp=self._schedule.mpp)
+            settled[digest_of(slide.slide_id, content)] = replace(slide, slide_id=name, default_mpp=self._schedule.mpp)
         ledger.save()
         return settled
+
+
+def _distinct_ids(slides: Sequence[Slide]) -> list[str]:
+    """Slides that share an id are told apart by their folders and, failing that, by their files' whole names."""
+    ids = [slide.slide_id for slide in slides]
+    for endings in (ids, [readable(slide.path.name) for slide in slides]):
+        counts = Counter(ids)
+        ids = [
+            "/".join([*slide.folders, ending]) if counts[name] > 1 else name
+            for slide, name, ending in zip(slides, ids, endings, strict=True)
+        ]
+    return ids

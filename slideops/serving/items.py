@@ -21,12 +21,16 @@ class Item:
 
 def described(slides: Sequence[Slide], table: pd.DataFrame | None, classes: Sequence[str]) -> list[Item]:
     items = {slide.slide_id: Item(slide) for slide in slides}
+    listed: dict[str, Item] = {}
     if table is not None:
         matched = match_slides(table.slide_id, slides)
         if not any(matched):
             raise SlideopsError("No id in the table names a slide of this batch. Check its slide column.")
         for slide, label, row in zip(matched, respelled(table.label, classes), table.itertuples(), strict=True):
             if slide:
-                scaled = replace(slide, mpp=None if pd.isna(row.mpp) else row.mpp)
-                items[slide.slide_id] = Item(scaled, row.patient_id, label, row.site)
-    return list(items.values())
+                item = Item(replace(slide, mpp=None if pd.isna(row.mpp) else row.mpp), row.patient_id, label, row.site)
+                if listed.setdefault(slide.slide_id, item) != item:
+                    raise SlideopsError(
+                        f"Row {row.Index} of the table lists {slide.slide_id} again, with other values."
+                    )
+    return list((items | listed).values())

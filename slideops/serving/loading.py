@@ -1,20 +1,24 @@
 """Registered models, as this release sees them: through the plain interface of the code that each one carries."""
 
 import json
+import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from ..digests import digest_files
 from ..errors import SlideopsError
-from ..models.model import MANIFEST, patient_mark
+from ..models.model import MANIFEST
 from ..services.registry import MODEL_FOLDER, Registry
 from ..slides.slide import Slide
 
@@ -43,7 +47,9 @@ class StoredModel:
     def named(cls, registry: Registry, name: str) -> "StoredModel":
         """An alias is resolved here, once, so that whoever holds the result keeps the same model."""
         own = name.startswith((f"models:/{registry.name}/", f"models:/{registry.name}@"))
-        if own or not (":" in name or Path(name, "MLmodel").exists()):
+        if Path(name, "MLmodel").exists():
+            return cls(Path(name).resolve(), name, {})
+        if own or ":" not in name:
             return cls.registered(registry, registry.version(name))
         try:
             folder = Path(download_artifacts(name, tracking_uri=registry.uri, registry_uri=registry.uri))
@@ -64,26 +70,26 @@ class StoredModel:
         return list(self.manifest["classes"])
 
     @property
+    def ordered(self) -> bool:
+        """Whether its classes go from least to most severe, as those of every model of format 1 do."""
+        return bool(self.manifest.get("ordered", True))
+
+    @property
     def needs_regions(self) -> bool:
         return bool(self.manifest["features"]["region"])
 
-    def trained_on(self, digest: str, patient: str) -> bool:
-        return digest in self._marks or (bool(patient) and patient_mark(patient) in self._marks)
-
     @contextmanager
     def loaded(self) -> Iterator["Scorer"]:
-        import mlflow.pyfunc
-
+        """As MLflow would load it, were MLflow not to take a `%25` in its path for a `%`."""
         try:
-            scorer = mlflow.pyfunc.load_model(str(self.folder), suppress_warnings=True).get_raw_model()
+            flavour = yaml.safe_load((self.folder / "MLmodel").read_bytes())["flavors"]["python_function"]
+            if (code := str(self.folder / flavour["code"])) not in sys.path:
+                sys.path.append(code)
+            scorer = import_module(flavour["loader_module"])._load_pyfunc(self.folder / flavour["data"]).get_raw_model()
         except Exception as error:  # its own copy of slideops has its own kinds of error
             raise SlideopsError(f"Cannot load model {self.version}: {error}") from error
         with closing(scorer):
             yield scorer
-
-    @cached_property
-    def _marks(self) -> set[str]:
-        return set(self.manifest["trained_on"])
 
     @property
     def _manifest_file(self) -> Path:
@@ -94,3 +100,9 @@ class StoredModel:
 
 def plain_case(slides: Sequence[Slide], site: str = "") -> dict[str, Any]:
     return {"slides": [{name: getattr(slide, name) for name in _SLIDE_FIELDS} for slide in slides], "site": site}
+
+
+def checked_answer(answer: dict[str, Any]) -> dict[str, Any]:
+    """The code in a model of format 1 calls the first class when its scores are not numbers."""
+    finite = all(map(math.isfinite, answer.get("probabilities", {}).values()))
+    return answer if finite else {"status": "error", "message": "the model's score for it is not a number"}

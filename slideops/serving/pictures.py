@@ -36,16 +36,16 @@ _LARGE, _SMALL = _Detail(1000, 6, 224, 75, 51, 1_000_000), _Detail(256, 3, 80, 5
 
 
 def illustrate(
-    path: Path, heat: Mapping[str, Any], disease: float, heatmap: Path, geojson: Path, pictures: Path
+    path: Path, heat: Mapping[str, Any], strength: float, heatmap: Path, geojson: Path, pictures: Path
 ) -> None:
-    """`heat` has the fields of Heat, and `disease` is the chance of any class but the mildest.
+    """`heat` has the fields of Heat, and `strength` is the support for what it shows, from 0 to 1.
 
     `pictures` gets a large and a small version, between which the report chooses.
     """
     coords, side = heat["coords"], int(heat["side"])
     maps = relative(np.column_stack([heat[name] for name in ("values", "heads") if heat[name] is not None]))
     marked = hottest(coords, side, maps[:, 0], _LARGE.crops)
-    maps[:, 0] *= max(disease, _FAINTEST)  # every slide has a least normal cell, which must not look like a finding
+    maps[:, 0] *= max(strength, _FAINTEST)  # every slide has a least normal cell, which must not look like a finding
 
     picture = read_picture(path, _HEATMAP_PX)
     drawn = Mosaic.of(picture, coords, side, levels_of(maps[:, :1])).over(picture.pixels)

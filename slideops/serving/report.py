@@ -22,24 +22,33 @@ _LARGE_PICTURES_BYTES = 20_000_000
 
 
 def write_report(path: Path, rows: Sequence[Row], summary: "Summary", pictures: Callable[[str], Path]) -> None:
-    pages, worklist = templates_beside(__file__), sorted(rows, key=lambda row: _urgency(row, summary.classes))
+    pages, worklist = templates_beside(__file__), sorted(rows, key=lambda row: _urgency(row, summary))
     script = pages.get_template("report.js").render()
     slides = [_entry(row, summary.classes) for row in worklist]
     page = pages.get_template("report.html").generate(
         summary=summary,
         statuses=_STATUSES,
-        batch={"slides": slides, "classes": summary.classes, "statuses": _STATUSES, "colours": COLOURS.tolist()},
+        batch={
+            "slides": slides,
+            "classes": summary.classes,
+            "ordered": summary.ordered,
+            "statuses": _STATUSES,
+            "colours": COLOURS.tolist(),
+        },
         pictures=_embedded(worklist, pictures),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    with written(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with written(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         file.writelines(page)
 
 
-def _urgency(row: Row, classes: list[str]) -> tuple[int, int, float]:
-    severity = classes.index(row.prediction) if row.scored else 0
-    return list(_STATUSES).index(row.status), -severity, row.probabilities.get(classes[0], 0)
+def _urgency(row: Row, summary: "Summary") -> tuple[int, int, float]:
+    """By status, and then the most severe call first or, where classes have no order, the least sure."""
+    status = list(_STATUSES).index(row.status)
+    if not (summary.ordered and row.scored):
+        return status, 0, row.support_for(row.prediction)
+    return status, -summary.classes.index(row.prediction), row.support_for(summary.classes[0])
 
 
 def _entry(row: Row, classes: Sequence[str]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ class Row:
     message: str = ""
     prediction: str = ""
     probabilities: dict[str, float] = field(default_factory=dict)
+    support: dict[str, float] = field(default_factory=dict)  # those, were the classes equally common
     unfamiliar: bool = False
     distance: float | None = None  # of its tissue from the training slides; 1 is the limit
     facts: dict[str, Any] = field(default_factory=dict)  # the fields of Facts
@@ -29,11 +30,14 @@ class Row:
     def scored(self) -> bool:
         return bool(self.prediction)
 
+    def support_for(self, name: str) -> float:
+        return (self.support or self.probabilities).get(name, 0)
+
 
 def write_rows(path: Path, rows: Iterable[Row], columns: Sequence[str], classes: Sequence[str], version: str) -> None:
     """`columns` are fields of Row, among which `probabilities` stands for one column a class."""
     header = [h for c in columns for h in ([f"p_{name}" for name in classes] if c == "probabilities" else [c])]
-    with written(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with written(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
         for row in rows:

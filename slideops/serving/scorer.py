@@ -12,6 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import NoTissueError, SlideError
 from ..features.pipeline import Pipeline
 from ..features.store import Embedded, Store
@@ -55,6 +57,8 @@ class Scorer:
             if not usable:
                 raise slides[0].error or SlideError()
             prediction = self.model.predict(Case("", usable, site=site))
+            if not np.isfinite(prediction.scores).all():
+                raise SlideError("the model's score for it is not a number")
         except SlideError as error:
             return {"status": "no_tissue" if isinstance(error, NoTissueError) else "error", "message": str(error)}
         support = manifest.calibration.support(prediction.scores)
@@ -66,17 +70,27 @@ class Scorer:
             doubts.append(f"uncertain between {manifest.classes[call]} and {manifest.classes[runner_up]}")
         if any(slide.error and not isinstance(slide.error, NoTissueError) for slide in slides):
             doubts.append("some of its slides could not be read")
+        probabilities = manifest.calibration.probabilities(prediction.scores)
+        notes = []
+        if (likeliest := probabilities.argmax()) != call:
+            why = "the target sensitivity" if any(manifest.calibration.offsets) else "weighing the classes equally"
+            notes.append(f"{manifest.classes[likeliest]} is the likelier class in this cohort; the call comes of {why}")
+        # On a scale of severity, even a healthy slide shows what speaks for its likeliest disease.
+        shown = 1 + support[1:].argmax() if manifest.ordered else call
         return {
             "status": "review" if doubts else "ok",
-            "message": "; ".join(doubts),
+            "message": "; ".join(doubts + notes),
             "prediction": manifest.classes[call],
-            "probabilities": dict(
-                zip(manifest.classes, manifest.calibration.probabilities(prediction.scores).tolist(), strict=True)
-            ),
+            "probabilities": dict(zip(manifest.classes, probabilities.tolist(), strict=True)),
+            "support": dict(zip(manifest.classes, support.tolist(), strict=True)),
             "unfamiliar": bool(reasons),
             "distance": max(distances),
             "slides": [
-                {"digest": s.slide.digest, "facts": asdict(s.facts), "heat": vars(heat)}
+                {
+                    "digest": s.slide.digest,
+                    "facts": asdict(s.facts),
+                    "heat": vars(heat) | {"values": heat.values[:, shown]},
+                }
                 for s, heat in zip(usable, prediction.heats, strict=True)
             ],
         }

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..models.metrics import bootstrap, interval
+from ..models.intervals import Interval, intervals
+from ..names import patient_key
 from ..progress import grouped
 from .evaluation import outcomes_from
 from .figures import Figures, figures, in_words
@@ -34,12 +35,13 @@ class Summary:
     out: Path
     model_version: str
     lineage: dict[str, str]  # study, run_id, dataset_version, recipe, code_version, seed
-    classes: list[str]  # from least to most severe
+    classes: list[str]
     statuses: dict[str, int]
     failures: dict[str, str]  # slide → why it has no prediction
     drift: Drift | None  # None if nothing was scored
     metrics: Figures | None  # None without labels; on the slides, or patients, that the model did not train on
-    intervals: dict[str, tuple[float, float] | None]  # 95%, by patient
+    intervals: dict[str, Interval]  # 95%, by patient
+    ordered: bool = True  # the classes go from least to most severe
 
     def lines(self) -> list[str]:
         counts = ", ".join(f"{count} {status}" for status, count in self.statuses.items())
@@ -49,17 +51,27 @@ class Summary:
         return lines + ([f"Against the labels: {in_words(self.metrics)}"] if self.metrics else [])
 
 
-def summarise(model: StoredModel, rows: Sequence[Row], patients: Sequence[Row], out: Path) -> Summary:
+def summarise(model: StoredModel, rows: Sequence[Row], patients: Sequence[Row], out: Path, told_apart: bool) -> Summary:
+    """`told_apart` says whether the model's training patients could be recognised."""
     scored = [row for row in rows if row.scored]
     cases = patients if model.manifest["by_patient"] else rows
-    known = [row for row in cases if row.scored and row.label and not row.in_training]
-    metrics, intervals = None, {}
-    if known:
+    labelled = [row for row in cases if row.label and not row.in_training]
+    metrics, bounds = None, {}
+    if known := [row for row in labelled if row.scored]:
         classes = list(dict.fromkeys([*model.classes, *(row.label for row in known)]))
-        people = [row.patient_id or row.slide_id for row in known]
+        people = [patient_key(row.patient_id) or row.slide_id for row in known]
         outcomes = outcomes_from([vars(row) for row in known], [row.label for row in known], people, classes)
         metrics = figures(outcomes)
-        intervals = {name: interval(draws) for name, draws in bootstrap(outcomes).items() if name in metrics}
+        caveats = {
+            str(metrics["note"]): True,
+            f"{len(labelled) - len(known)} labelled case(s) could not be scored, and are left out.": labelled != known,
+            "Only the model's own study can tell whom it trained on, so they may be among these.": not told_apart,
+            "Some slides name no patient, and may be of patients that it trained on.": any(
+                row.label and not row.patient_id for row in rows
+            ),
+        }
+        metrics["note"] = " ".join(caveat for caveat, holds in caveats.items() if holds).strip()
+        bounds = {name: own for name, own in intervals(outcomes).items() if name in metrics}
     return Summary(
         out=out,
         model_version=model.version,
@@ -69,7 +81,8 @@ def summarise(model: StoredModel, rows: Sequence[Row], patients: Sequence[Row], 
         failures={row.slide_id: row.message for row in rows if not row.scored},
         drift=_drift(scored, model) if scored else None,
         metrics=metrics,
-        intervals=intervals,
+        intervals=bounds,
+        ordered=model.ordered,
     )
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from ..services.addresses import local_path
 from ..services.registry import CARD, MODEL_FOLDER, Registry
 from .decisions import Decision, history
 from .figures import Figures
@@ -35,7 +36,7 @@ def list_versions(registry: Registry) -> list[VersionInfo]:
             champion=champion == int(version.version),
             created=datetime.fromtimestamp(version.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
             run_id=str(version.run_id),
-            card=str(version.source).removesuffix(MODEL_FOLDER) + CARD,
+            card=str(local_path(str(version.source)) or version.source).removesuffix(MODEL_FOLDER) + CARD,
             dataset_version=version.tags.get("dataset_version", ""),
             recipe=version.tags.get("recipe", ""),
             code_version=version.tags.get("code_version", ""),

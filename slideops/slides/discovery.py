@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import SlideopsError
+from ..names import readable
 from ..progress import log
 from .naming import ANNOTATIONS, is_slide_name, slide_id_of, walk
 from .parts import companions_of, dicom_slides
@@ -18,13 +19,14 @@ class Found:
     others: list[Path]  # neither slides nor clutter
 
 
-def find_slides(sources: Iterable[Path], skipping: Path | None = None) -> Found:
-    """The slides that are named, or lie anywhere under the folders that are, except under `skipping`."""
+def find_slides(sources: Iterable[Path]) -> Found:
+    """The slides that are named, or lie anywhere under the folders that are. Two of them may have one id."""
     named = [source.absolute() for source in sources]
     for source in named:
         if not source.exists():
             raise SlideopsError(f"{source} does not exist. Check the path.")
-    files = list(dict.fromkeys(file for source in named for file in walk(source, skipping)))
+    folders = {file: file.relative_to(source).parts[:-1] for source in named for file in walk(source)}
+    files = list(folders)
     slides = dicom_slides([file for file in files if file.suffix.lower() == ".dcm"])
     given = set(named)
     slides += [
@@ -33,15 +35,21 @@ def find_slides(sources: Iterable[Path], skipping: Path | None = None) -> Found:
         if file.suffix.lower() != ".dcm" and (file in given or is_slide_name(file.name))
     ]
     parts = {part for slide in slides for part in slide.parts}
-    slides = sorted((s for s in slides if s.path not in parts), key=lambda slide: slide.slide_id)
-    _refuse_clashes(slides)
+    slides = [_placed(slide, folders.get(slide.path, ())) for slide in slides if slide.path not in parts]
+    slides.sort(key=lambda slide: slide.slide_id)
     used = parts | {slide.path for slide in slides}
     return Found(slides, [file for file in files if file not in used])
 
 
-def slides_in(sources: Sequence[Path], mpp: float | None, skipping: Path | None = None) -> list[Slide]:
+def _placed(slide: Slide, folders: tuple[str, ...]) -> Slide:
+    named_after_its_folder = slide.path.suffix.lower() == ".dcm" and slide.slide_id != slide_id_of(slide.path.name)
+    return replace(slide, folders=tuple(map(readable, folders[:-1] if named_after_its_folder else folders)))
+
+
+def slides_in(sources: Sequence[Path], mpp: float | None) -> list[Slide]:
     """For a command that is given slides: there must be some, and `mpp` is for those that state no scale."""
-    found = find_slides(sources, skipping)
+    found = find_slides(sources)
+    refuse_clashes(found.slides)
     if not found.slides:
         raise SlideopsError(f"There is no slide in {', '.join(map(str, sources))}. Check the path.")
     if found.others:
@@ -58,20 +66,30 @@ def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide
         return list(slides)
     if not folder.is_dir():
         raise SlideopsError(f"The annotation folder {folder} does not exist. Check the path.")
-    files = defaultdict(list)
-    for file in walk(folder.absolute()):
-        if file.suffix.lower() in ANNOTATIONS:
-            files[slide_id_of(file.stem)].append(file)
+    files, slides = annotation_files(folder), list(slides)
+    # A file named exactly after one slide is not also taken for another whose name differs in case.
+    unclaimed: dict[str, list[Path]] = defaultdict(list)
+    for name in sorted(files.keys() - {slide.slide_id for slide in slides}):
+        unclaimed[name.casefold()] += files[name]
     annotated = []
     for slide in slides:
-        own = files[slide.slide_id]
+        own = files.get(slide.slide_id) or unclaimed[slide.slide_id.casefold()]
         if len(own) > 1:
             raise SlideopsError(f"{own[0]} and {own[1]} both annotate slide '{slide.slide_id}'. Keep one.")
         annotated.append(replace(slide, annotations=own[0]) if own else slide)
     return annotated
 
 
-def _refuse_clashes(slides: list[Slide]) -> None:
+def annotation_files(folder: Path) -> dict[str, list[Path]]:
+    """By the id of the slide that they are named after."""
+    files = defaultdict(list)
+    for file in walk(folder.absolute()):
+        if file.suffix.lower() in ANNOTATIONS:
+            files[slide_id_of(file.stem)].append(file)
+    return dict(files)
+
+
+def refuse_clashes(slides: list[Slide]) -> None:
     paths: dict[str, Path] = {}
     for slide in slides:
         if (other := paths.setdefault(slide.slide_id, slide.path)) != slide.path:

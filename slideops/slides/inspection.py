@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..errors import NoTissueError, SlideError, SlideopsError
 from ..files import file_name
+from ..ownership import OwnFiles
 from ..progress import tracked
 from .grid import Layout
 from .overlay import draw_overlay
@@ -36,15 +37,23 @@ def inspect_slides(slides: Sequence[Slide], overlays: Path | None) -> list[Inspe
         raise SlideopsError(
             f"Overlays in {overlays} would be taken for its slides, or replace them. Choose another folder."
         )
+    own = OwnFiles(overlays) if overlays else None
+    if own:
+        own.refuse_others(_overlay_of(slide, own) for slide in slides)
+        own.keep_only(own.listed())
     with Readers(1 if len(slides) == 1 else None) as readers:
-        results = tracked("Inspecting", readers.map(_inspect, slides, Layout(), overlays), slides)
+        results = tracked("Inspecting", readers.map(_inspect, slides, Layout(), own), slides)
         return [
             Inspected(slide.slide_id, "error", str(result)) if isinstance(result, SlideError) else result
             for result, slide in zip(results, slides, strict=True)
         ]
 
 
-def _inspect(slide: Slide, layout: Layout, overlays: Path | None) -> Inspected:
+def _overlay_of(slide: Slide, overlays: OwnFiles) -> Path:
+    return overlays.folder / f"{file_name(slide.slide_id)}.png"
+
+
+def _inspect(slide: Slide, layout: Layout, overlays: OwnFiles | None) -> Inspected:
     """As much as can be told, even of a slide that cannot be used. Runs in a reader."""
     reader, grid = open_reader(slide.path), None
     result = Inspected(slide.slide_id, width=reader.levels[0].width, height=reader.levels[0].height)
@@ -58,7 +67,9 @@ def _inspect(slide: Slide, layout: Layout, overlays: Path | None) -> Inspected:
             grid = found.grids[min(found.grids)]
         finally:
             if overlays:
-                draw_overlay(slide, overview, grid, overlays / f"{file_name(slide.slide_id)}.png")
+                path = _overlay_of(slide, overlays)
+                draw_overlay(slide, overview, grid, overlays.draft(path))
+                overlays.publish(overlays.draft(path), path)
         regions_of(slide)
     except SlideError as error:
         result.status, result.message = "no_tissue" if isinstance(error, NoTissueError) else "error", str(error)

@@ -7,35 +7,48 @@ from pathlib import Path
 
 from ..errors import SlideopsError
 from ..files import WORK_FOLDER
+from ..names import readable
+from ..ownership import OwnFiles
 
 SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm")
 TIFFS = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".tf8", ".qptiff")
 PHOTOS = (".jpeg", ".jpg", ".png", ".webp", ".bmp", ".jp2")
 ANNOTATIONS = (".xml", ".geojson", ".json", ".annotations")
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
+_OF_A_STUDY = ("study.yaml", "data.dvc", "data", "mlruns")
 
 
 def slide_id_of(name: str) -> str:
     """A file's name without its slide suffix. Other dots are part of the id."""
     suffix = next((s for s in SCANS + TIFFS + PHOTOS if name.lower().endswith(s)), "")
-    return unicodedata.normalize("NFC", name[: len(name) - len(suffix)])
+    return unicodedata.normalize("NFC", readable(name[: len(name) - len(suffix)]))
 
 
 def is_slide_name(name: str) -> bool:
     return name.lower().endswith(SCANS + TIFFS + PHOTOS)
 
 
-def walk(source: Path, skipping: Path | None = None) -> Iterator[Path]:
+def walk(source: Path) -> Iterator[Path]:
+    """Yield every file under a folder, less clutter and what slideops itself put there."""
     if not source.is_dir():
         yield source
         return
-    seen = {skipping and skipping.resolve()}
-    for folder, folders, names in os.walk(source, onerror=_unreadable, followlinks=True):
-        seen.add(Path(folder).resolve())
-        inner = (Path(folder, name) for name in sorted(folders) if is_wanted(name))
-        # A study, or a batch's results, holds copies and pictures of slides that are not the lab's own.
-        folders[:] = [path.name for path in inner if path.resolve() not in seen and not (path / WORK_FOLDER).is_dir()]
-        yield from (Path(folder, name) for name in sorted(names) if is_wanted(name))
+    passed_over = set[Path]()
+    for top, folders, names in os.walk(source, onerror=_unreadable, followlinks=True):
+        folder, real = Path(top), Path(top).resolve()
+        passed_over |= {real, *_written_by_slideops(real)}
+        folders[:] = [
+            name for name in sorted(folders) if is_wanted(name) and (real / name).resolve() not in passed_over
+        ]
+        yield from (folder / name for name in sorted(names) if is_wanted(name) and real / name not in passed_over)
+
+
+def _written_by_slideops(folder: Path) -> set[Path]:
+    """A study holds copies of slides, and results hold pictures of them. Neither are the lab's own."""
+    own = OwnFiles(folder).listed() if (folder / WORK_FOLDER).is_dir() else set()
+    if (folder / "study.yaml").exists() and (folder / ".dvc").is_dir():
+        own |= {folder / name for name in _OF_A_STUDY}
+    return own
 
 
 def _unreadable(error: OSError) -> None:

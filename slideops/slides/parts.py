@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import BinaryIO
 
 from .naming import is_slide_name, is_wanted, slide_id_of, walk
 from .slide import Slide
@@ -28,7 +29,7 @@ def dicom_slides(files: list[Path]) -> list[Slide]:
         series = defaultdict(list)
         for file in neighbours:
             if file.suffix.lower() == ".dcm":
-                series[_series_of(file)].append(file)
+                series[series_of(file) or str(file)].append(file)
         for first, *rest in series.values():
             if wanted.intersection([first, *rest]):
                 alone = len(neighbours) == 1 + len(rest)
@@ -36,7 +37,7 @@ def dicom_slides(files: list[Path]) -> list[Slide]:
     return slides
 
 
-def _series_of(file: Path) -> str:
+def series_of(file: Path | BinaryIO) -> str | None:
     import pydicom
 
     try:
@@ -44,4 +45,4 @@ def _series_of(file: Path) -> str:
             pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True).SeriesInstanceUID
         )
     except Exception:  # noqa: BLE001  (a broken file stands alone, and fails with its cause when it is read)
-        return str(file)
+        return None

@@ -17,6 +17,7 @@ class Slide:
     default_mpp: float | None = None  # from --mpp: for a file that has no scale
     annotations: Path | None = None
     digest: str = ""  # of its content, once known
+    folders: tuple[str, ...] = ()  # those between the folder that was scanned and the slide
 
     @property
     def files(self) -> tuple[Path, ...]:

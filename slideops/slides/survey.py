@@ -1,6 +1,7 @@
 """The first look at a slide: its scale, tissue, quality and cells."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import NoTissueError
 from .facts import Facts
@@ -10,6 +11,7 @@ from .overview import Overview, read_overview, regions_of
 from .readers.opening import open_reader
 from .scale import resolve_mpp
 from .slide import Slide
+from .twins import thumbnail_of
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,18 @@ def identify(slide: Slide) -> tuple[Slide, float]:
     return slide.with_digest(), mpp
 
 
-def examine(slide: Slide, layout: Layout) -> tuple[Slide, Facts]:
-    """All that validation asks of a slide, and its digest."""
-    facts = survey(slide, layout).facts
+class Examined(NamedTuple):
+    slide: Slide  # with its digest
+    facts: Facts
+    thumbnail: str
+
+
+def examine(slide: Slide, layout: Layout) -> Examined:
+    """All that validation asks of a slide."""
+    overview = read_overview(slide, layout)
+    facts = survey(slide, layout, overview).facts
+    regions_of(slide)
+    return Examined(slide.with_digest(), facts, thumbnail_of(overview.pixels))
     regions_of(slide)
     return slide.with_digest(), facts
 

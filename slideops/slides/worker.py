@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import psutil
 
 from ..errors import SlideError
+from ..names import readable
+from ..progress import log
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
@@ -45,6 +48,12 @@ class Worker:
             return self._running
 
     def run(self, task: object) -> Any:
+        result = self._exchange(task)
+        for told in getattr(result, "__notes__", ()):
+            log.info(told, extra={"log_only": True})
+        return result
+
+    def _exchange(self, task: object) -> Any:
         patience = float(os.environ.get("SLIDEOPS_READ_TIMEOUT", "60"))
         try:
             process, connection = self.connect()
@@ -93,9 +102,21 @@ def serve(descriptor: int) -> None:
             result = function(*args, **kwargs)
         except Exception as error:  # noqa: BLE001  (decoders raise anything at a corrupt file)
             forget_reader()
-            cause = str(error) or type(error).__name__
-            result = error if isinstance(error, SlideError) else SlideError(f"it cannot be read: {cause}")
+            result = error if isinstance(error, SlideError) else _translated(error)
         connection.send(result)
+
+
+def _translated(error: Exception) -> SlideError:
+    """The file is to blame only for what the system or a decoder raised. The rest are faults of ours."""
+    files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+    decoding = any(file.parent == Path(__file__).with_name("readers") for file in files)
+    in_a_library = not files[-1].is_relative_to(Path(__file__).parents[1])
+    if isinstance(error, OSError | MemoryError) or (decoding and in_a_library):
+        translated = SlideError(f"it cannot be read: {readable(str(error)) or type(error).__name__}")
+    else:
+        translated = SlideError(f"slideops failed on it ({error!r}), and its log has the traceback")
+    translated.add_note(readable("".join(traceback.format_exception(error))))
+    return translated
 
 
 def _end_with_parent(parent: int) -> None:

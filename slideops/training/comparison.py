@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import SlideopsError
-from ..models.metrics import bootstrap
+from ..models.intervals import bootstrap
 from .contender import Contender, on_shared_cases
 from .findings import about_floors, local_or_global
 from .standings import DRAWS, FLOORS, Standing, rank

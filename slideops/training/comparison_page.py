@@ -32,6 +32,7 @@ def render_comparison(comparison: Comparison, contenders: Sequence[Contender]) -
     right = {name: own.outcomes.labels == own.outcomes.predictions for name, own in ranked.items()}
     scaled = {name: own for name, own in models.items() if "share" in own.variants or (own.downscaling != 1).any()}
     factors = {name: charts.accuracy_by_factor(own.outcomes, own.downscaling) for name, own in scaled.items()}
+    has_positives = best.ordered or len(best.outcomes.classes) == 2
     page = templates_beside(__file__).get_template("comparison.html")
     return page.render(
         comparison=comparison,
@@ -47,7 +48,7 @@ def render_comparison(comparison: Comparison, contenders: Sequence[Contender]) -
         sizes={size: int(cases.sum()) for size, cases in sizes.items()},
         by_size={name: [own[cases].mean() for cases in sizes.values()] for name, own in right.items()},
         roc={name: charts.roc_chart(own.outcomes) for name, own in ranked.items()},
-        sweeps={name: charts.sweep_chart(own.outcomes, own.shares) for name, own in models.items()},
+        sweeps={name: charts.sweep_chart(own.outcomes, own.shares) for name, own in models.items() if has_positives},
         swept=charts.SWEPT,
         colour=charts.colour,
         downscaling=factors and charts.downscaling_chart(factors),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..models.marks import Marker
 from ..models.metrics import Floats, Outcomes
 from ..services.cluster import Cluster
 from .fitting import outcomes_of
@@ -27,6 +28,7 @@ class Contender:
     sizes: list[tuple[int, int]]  # of each case's first image
     names: list[str]
     shares: Floats | None = None  # of each case's patches that were called diseased
+    ordered: bool = True
 
     def on(self, names: set[str]) -> "Contender":
         kept = np.array([name in names for name in self.names])
@@ -41,21 +43,22 @@ class Contender:
         )
 
 
-def contend(plan: Plan, job: Job, parent: Run, folder: Path, cluster: Cluster) -> Contender:
+def contend(plan: Plan, job: Job, parent: Run, folder: Path, cluster: Cluster, marker: Marker) -> Contender:
     with parent.child(plan.recipe_name) as run:
         # A target would move every threshold, and have even the majority floor call all cases positive.
-        fitted = train(plan.model_copy(update={"target_sensitivity": None}), job, run, folder, cluster)
+        fitted = train(plan.model_copy(update={"target_sensitivity": None}), job, run, folder, cluster, marker)
     fixed, facts = fitted.trials[0], [case.slides[0].facts for case in job.cases]
     return Contender(
         recipe=plan.recipe_name,
         description=plan.recipe.description,
         run_id=run.run_id,
         outcomes=fitted.outcomes,
-        variants={name: outcomes_of(job, scores) for name, scores in fixed.variants.items()},
+        variants={name: outcomes_of(job, scores) for name, scores in fixed.variants.items() if not fixed.diverged},
         downscaling=fixed.downscaling,
         sizes=[(own.width, own.height) for own in facts],
         names=[case.name for case in job.cases],
         shares=fixed.shares,
+        ordered=plan.ordered,
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..models.metrics import Floats, interval
+from ..models.intervals import interval
+from ..models.metrics import Floats
 from .standings import FLOORS, Standing
 
 _NEAR = 0.75  # a floor is near when it has this share of the best recipe's lead over chance

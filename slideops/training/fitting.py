@@ -1,7 +1,7 @@
 """From the trials of a search to one calibrated model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from scipy.special import softmax
 from ..models.calibration import Calibration
 from ..models.committee import choose_committee
 from ..models.familiarity import Familiarity
+from ..models.marks import Marker
 from ..models.method import Scores
-from ..models.metrics import Outcomes, calibration_error
-from ..models.model import Manifest, Member, patient_mark, save_model
+from ..models.metrics import Floats, Outcomes, calibration_errors
+from ..models.model import Manifest, Member, save_model
 from .plan import Plan
 from .trial import Job, Trial
 
@@ -43,38 +44,53 @@ class Fitted:
     @cached_property
     def outcomes(self) -> Outcomes:
         """What is reported, in which a wide search gains nothing by luck."""
-        return outcomes_of(self.job, self.unchosen, self._calibration_of(self.unchosen))
+        outcomes = outcomes_of(self.job, self.unchosen)
+        return replace(outcomes, predictions=self._cross_fitted(Calibration.support).argmax(axis=1))
+
+    @property
+    def unsearched(self) -> Outcomes:
+        """Those of the configuration that was fixed before the search, unless it diverged."""
+        return self.outcomes if self.trials[0].diverged else outcomes_of(self.job, self.trials[0].scores)
 
     def calibration_errors(self) -> dict[str, float]:
-        """Before is the members' own confidence, joined in the same proportions."""
-        before = softmax(self.scores / sum(self.committee.values()), axis=1)
-        return {
-            "calibration_error_before": calibration_error(self.job.labels, before),
-            "calibration_error": calibration_error(self.job.labels, self.calibration.probabilities(self.scores)),
-        }
+        """The worst class's, and each class's. Before is the members' own confidence, joined in like proportions."""
+        before = calibration_errors(self.job.labels, softmax(self.unchosen / sum(self.committee.values()), axis=1))
+        after = calibration_errors(self.job.labels, self._cross_fitted(Calibration.probabilities))
+        by_class = {f"calibration_error/{name}": float(own) for name, own in zip(self.plan.classes, after, strict=True)}
+        return {"calibration_error_before": float(before.max()), "calibration_error": float(after.max())} | by_class
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, marker: Marker) -> None:
         plan, cases = self.plan, self.job.cases
         slides = [slide for case in cases for slide in case.slides]
         familiarity = Familiarity.fit(slides, np.repeat(self.job.folds, [len(case.slides) for case in cases]))
+        marks = {marker.patient(case.patient) for case in cases} | {marker.slide(own.slide.digest) for own in slides}
         manifest = Manifest(
             method=plan.recipe.method,
             members=tuple(Member(params=self.trials[i].params, weight=weight) for i, weight in self.committee.items()),
             features=plan.recipe.embedding,
             classes=plan.classes,
+            ordered=plan.ordered,
             by_patient=plan.by_patient,
             annotation_classes=plan.annotation_classes,
             calibration=self.calibration,
             review_below=plan.review_below,
-            trained_on=tuple(sorted({patient_mark(c.patient) for c in cases} | {s.slide.digest for s in slides})),
+            dataset_version=plan.dataset_version,
+            trained_on=tuple(sorted({*marks, marker.check})),
             training=self._profile(),
         )
         learnt = [self.trials[index].learnt for index in self.committee]
         save_model(folder, manifest, self.job.context.weights, learnt, familiarity)
 
-    def _calibration_of(self, scores: Scores) -> Calibration:
+    def _calibration_of(self, scores: Scores, rows: slice | np.ndarray = slice(None)) -> Calibration:
         positive = self.plan.classes.index(self.plan.positive_class)
-        return Calibration.fit(scores, self.job.labels, positive, self.plan.target_sensitivity)
+        return Calibration.fit(scores[rows], self.job.labels[rows], positive, self.plan.target_sensitivity)
+
+    def _cross_fitted(self, apply: Callable[[Calibration, Scores], Floats]) -> Floats:
+        """Each fold under the calibration, and so the threshold, that the other folds give."""
+        results = np.empty_like(self.unchosen)
+        for own in (self.job.folds == fold for fold in np.unique(self.job.folds)):
+            results[own] = apply(self._calibration_of(self.unchosen, ~own), self.unchosen[own])
+        return results
 
     def _profile(self) -> dict[str, JsonValue]:
         facts = [slide.facts for case in self.job.cases for slide in case.slides]
@@ -97,7 +113,7 @@ def join(
     return committee, np.sum([weight * trials[index].scores for index, weight in committee.items()], axis=0)
 
 
-def outcomes_of(job: Job, scores: Scores, calibration: Calibration | None = None) -> Outcomes:
-    calibration = calibration or Calibration.fit(scores, job.labels)
+def outcomes_of(job: Job, scores: Scores) -> Outcomes:
+    calibration = Calibration.fit(scores, job.labels)
     calls, patients = calibration.support(scores).argmax(axis=1), np.array([case.patient for case in job.cases])
     return Outcomes(job.context.classes, job.labels, calls, calibration.probabilities(scores), patients)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..cohort.dataset import Dataset, Entry, cases_of
-from ..cohort.severity import present_classes
+from ..cohort.severity import arrange_classes, respelled
 from ..cohort.splits import EXTERNAL
 from ..cohort.study import Study
 from ..digests import digest_of
@@ -24,6 +24,8 @@ def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:
     """With the study's own changes, its region, and its paths made absolute."""
     settings: dict[str, Any] = load_recipe(name, study.settings.recipes, quick).model_dump()
     features, encoder = settings["features"], settings["features"]["encoder"]
+    if features["region"] and features["region"] != study.settings.region_names:
+        raise SlideopsError(f"The recipe '{name}' sets features.region, which comes from `region` in study.yaml.")
     features["region"] = study.settings.region_names
     encoder["weights"] = encoder["weights"] and study.locate(encoder["weights"])
     if (study.root / encoder["name"]).is_dir():
@@ -37,6 +39,7 @@ class Plan(Settings):
     recipe: Recipe
     seed: int
     classes: tuple[str, ...]
+    ordered: bool = True  # the classes go from least to most severe
     positive_class: str
     by_patient: bool
     annotation_classes: dict[str, str]
@@ -46,17 +49,19 @@ class Plan(Settings):
     @classmethod
     def of(cls, study: Study, dataset: Dataset, name: str, recipe: Recipe) -> "Plan":
         settings = study.settings
-        classes = present_classes((e.label for e in dataset.entries if e.side != EXTERNAL), settings.classes)
+        classes, ordered = arrange_classes((e.label for e in dataset.entries if e.side != EXTERNAL), settings.classes)
         if settings.target_sensitivity and len(classes) != 2:
             raise SlideopsError(f"target_sensitivity needs two classes, and the study has {len(classes)}. Remove it.")
-        if settings.target_sensitivity and settings.positive_class not in (None, *classes):
-            raise SlideopsError(f"positive_class in study.yaml must be one of {', '.join(classes)}.")
+        [positive] = respelled([settings.positive_class or (classes[-1] if ordered else "")], classes)
+        if settings.target_sensitivity and positive not in classes:
+            raise SlideopsError(f"target_sensitivity needs a positive_class in study.yaml: {' or '.join(classes)}.")
         return cls(
             dataset_version=dataset.version,
             recipe_name=name,
             recipe=recipe,
             classes=classes,
-            positive_class=settings.positive_class if settings.positive_class in classes else classes[-1],
+            ordered=ordered,
+            positive_class=positive if positive in classes else classes[-1],
             by_patient=settings.by_patient,
             **settings.model_dump(include={"seed", "annotation_classes", "target_sensitivity", "review_below"}),
         )
@@ -81,7 +86,9 @@ class Plan(Settings):
                 raise SlideopsError(
                     f"Fewer than two training patients of class '{name}' could be embedded. Mend their slides."
                 )
-        context = Context(self.classes, self.recipe.embedding, weights, self.seed, self.annotation_classes)
+        context = Context(
+            self.classes, self.recipe.embedding, weights, self.seed, self.annotation_classes, self.ordered
+        )
         return Job(self.recipe.method, context, cases, patient_folds(cases, self.recipe.folds, self.seed))
 
     def cases(self, embedded: Mapping[Entry, Embedded]) -> list[Case]:

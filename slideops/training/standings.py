@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..models.metrics import HEADLINE, Floats, interval, summary
+from ..models.intervals import Interval, interval, intervals
+from ..models.metrics import HEADLINE, Floats, summary
 from .contender import Contender
 
 FLOORS = {"majority": "the majority class", "mean-colour": "mean colour alone", "site": "the site alone"}
 DRAWS = 10_000
-Interval = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def rank(contenders: Mapping[str, Contender], draws: Mapping[str, Mapping[str, F
         Standing(
             recipe=name,
             **{metric: measured[name][metric] for metric in HEADLINE},
-            intervals={metric: interval(values) for metric, values in draws[name].items()},
+            intervals=intervals(contenders[name].outcomes, draws[name]),
             against_best={
                 metric: (value - headline[best][metric], interval(draws[name][metric] - draws[best][metric]))
                 for metric, value in headline[name].items()

@@ -5,7 +5,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
+import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
@@ -52,14 +54,15 @@ class Run:
     def log_trial(self, name: str, job: Job, trial: Trial, shared: Mapping[str, object]) -> None:
         tags: dict[str, str] = {
             "stopped_early": str(trial.scouting).lower(),
+            "diverged": str(trial.diverged).lower(),
             # Tags, since MLflow's comparison opens on a run's first metric, which should be a score.
             **{name: str(trial.results[name]) for name in ("node", "gpus", "seconds") if name in trial.results},
         }
         with self.child(name, tags) as child:
             child.log({**shared, **trial.params})
-            for step, scores in enumerate(trial.history, 1):
+            for step, scores in enumerate(takewhile(lambda own: np.isfinite(own).all(), trial.history), 1):
                 child.log_scores(job, scores, step=step)
-            if not trial.scouting:
+            if not trial.scouting and not trial.diverged:
                 child.log_figures(outcomes_of(job, trial.scores))
 
     @contextmanager

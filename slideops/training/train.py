@@ -5,16 +5,17 @@ from pathlib import Path
 
 from ..digests import digest_of
 from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, outcomes_table
+from ..models.marks import Marker
 from ..services.cluster import Cluster
 from ..version import code_version
-from .fitting import Fitted, outcomes_of
+from .fitting import Fitted
 from .plan import Plan
 from .search import search
 from .tracking import Run
 from .trial import Job, Trial
 
 
-def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster) -> Fitted:
+def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker: Marker) -> Fitted:
     """`folder` keeps the trials, and must be this plan's own."""
     shared = plan.lineage | {"encoder": plan.recipe.features.encoder.name}
     run.log(shared)
@@ -27,11 +28,13 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster) -> Fit
 
     fitted = Fitted.of(plan, job, trials)
     best, committee = trials[next(iter(fitted.committee))], "; ".join(names[index] for index in fitted.committee)
-    run.log({**best.params, "committee": committee}, {f"cv_{k}": v for k, v in fitted.calibration_errors().items()})
+    # A class's name need not be one that MLflow takes for a metric.
+    errors = {f"cv_{name}": value for name, value in fitted.calibration_errors().items() if "/" not in name}
+    run.log({**best.params, "committee": committee}, errors)
     run.log_scores(job, fitted.unchosen, fitted.outcomes, step=len(best.history))
     run.log_figures(fitted.outcomes)
-    run.log_text(OUT_OF_FOLD, outcomes_table(fitted.outcomes, job.cases, job.folds))
-    run.log_text(FIXED_OUT_OF_FOLD, outcomes_table(outcomes_of(job, trials[0].scores), job.cases, job.folds))
+    run.log_text(OUT_OF_FOLD, outcomes_table(fitted.outcomes, job.cases, job.folds, marker))
+    run.log_text(FIXED_OUT_OF_FOLD, outcomes_table(fitted.unsearched, job.cases, job.folds, marker))
     return fitted
 
 

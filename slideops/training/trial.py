@@ -58,6 +58,10 @@ class Trial:
         return np.asarray(self.history[-1])
 
     @property
+    def diverged(self) -> bool:
+        return not np.isfinite(self.scores).all()
+
+    @property
     def variants(self) -> dict[str, Scores]:
         return {k.removeprefix("variant/"): v for k, v in self.results.items() if k.startswith("variant/")}
 

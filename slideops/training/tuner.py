@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import ray
 from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem, copy_files
 from ray import tune
@@ -17,6 +16,7 @@ from ray.tune.search import Searcher
 from ..files import written
 from ..models.calibration import balanced_loss
 from ..progress import advance
+from ..services import s3
 from ..services.cluster import Cluster, node_cache, plain_errors
 from ..services.parcels import Parcel
 from ..services.ray_session import environment
@@ -112,7 +112,7 @@ def _checkpoints(cluster: Cluster, folder: Path) -> tuple[Any, str]:
     """Where trials leave their results. Arrow's own S3 client would ask AWS for the region of any server's bucket."""
     if not cluster.storage:
         return LocalFileSystem(), str(folder / "tune")
-    bucket = PyFileSystem(FSSpecHandler(fsspec.filesystem("s3", use_listings_cache=False)))
+    bucket = PyFileSystem(FSSpecHandler(s3.filesystem()))
     return bucket, f"{cluster.storage.removeprefix('s3://').rstrip('/')}/tune"
 
 

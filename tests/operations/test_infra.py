@@ -62,6 +62,7 @@ def test_the_ray_cluster_has_gpu_workers_that_share_no_disk():
     (on_head,), (on_worker,) = head["containers"], worker["containers"]
     assert all(on_head[key] == on_worker[key] for key in ("image", "env", "envFrom"))
     assert {"name": "RAY_AUTH_MODE", "value": "token"} in on_head["env"]
+    assert "RAY_AUTH_TOKEN" in [variable["name"] for variable in on_worker["env"]]  # all that wait-gcs-ready is given
     assert {mount["name"] for mount in on_head["volumeMounts"]} == {volume["name"] for volume in head["volumes"]}
     assert "volumes" not in worker
     assert on_worker["resources"]["limits"]["nvidia.com/gpu"] == 1

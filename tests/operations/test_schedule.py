@@ -92,6 +92,7 @@ def test_a_schedule_retrains_scores_each_slide_once_and_reports_failure(trained,
         schedule.wait_until(lambda: webhook and len(prefect.runs("score-inbox", "COMPLETED")) > 1, every=2)
         assert (webhook[0]["flow"], prefect.state(webhook[0]["run_id"])) == ("retrain", "FAILED")
         assert "lost" in prefect.artifacts(webhook[0]["run_id"])["validation"]
+        assert "lost" not in str(webhook)
 
         ended = [r for flow in ("retrain", "score-inbox") for r in prefect.runs(flow, "COMPLETED", "FAILED")]
         spans = sorted((r["start_time"], r["end_time"]) for r in ended)

@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 import subprocess
 import sys
@@ -53,8 +54,7 @@ def test_a_clone_gets_every_version_follows_a_pull_and_keeps_edits(study, tmp_pa
     record_version(study := Study.open(study.root))
     restore_data(clone := clone_of(study))
     assert contents(clone.data) == contents(study.data)
-    export_version(clone, first, tmp_path / "first")
-    assert contents(tmp_path / "first") == before_the_remote
+    assert contents(export_version(clone, first)) == before_the_remote
 
     add_slides(study.data, [5])
     record_version(study)
@@ -71,3 +71,42 @@ def test_a_clone_with_no_remote_says_where_to_get_the_data(study):
     with pytest.raises(SlideopsError, match="dvc_remote"):
         restore_data(clone := clone_of(study))
     assert not clone.data.exists()
+
+
+def stored(root, file):
+    digest = hashlib.md5(file).hexdigest()
+    return root / "files/md5" / digest[:2] / digest[2:]
+
+
+def spoil(path, how):
+    path.unlink()
+    if how == "corrupt":
+        path.write_bytes(b"rot")
+        path.chmod(0o444)  # which DVC takes for a sign of health
+
+
+@pytest.mark.parametrize("how", ["lost", "corrupt"])
+@pytest.mark.parametrize("side", ["cache", "remote"])
+def test_a_file_that_one_side_loses_is_restored_from_the_other(study, tmp_path, side, how):
+    configure(study.root, services={"dvc_remote": str(tmp_path / "remote")})
+    study, slide = Study.open(study.root), (study.data / "slides/s0.svs").read_bytes()
+    first, pinned = record_version(study), contents(study.data)
+    (study.data / "slides/s0.svs").unlink()
+    spoil(path := stored(study.root / ".dvc/cache" if side == "cache" else tmp_path / "remote", slide), how)
+    record_version(study)
+    assert path.read_bytes() == slide
+    spoil(stored(study.root / ".dvc/cache", slide), how)
+    assert contents(export_version(study, first)) == pinned
+
+
+@pytest.mark.parametrize("how", ["lost", "corrupt"])
+def test_a_version_that_cannot_be_pushed_or_brought_back_is_named_with_its_file(study, tmp_path, caplog, how):
+    slide, first = (study.data / "slides/s0.svs").read_bytes(), record_version(study)
+    (study.data / "slides/s0.svs").unlink()
+    spoil(stored(study.root / ".dvc/cache", slide), how)
+    configure(study.root, services={"dvc_remote": str(tmp_path / "remote")})
+    second = record_version(study := Study.open(study.root))
+    assert f"Data version {first} is not whole" in caplog.text
+    assert [file.parent.name + file.stem for file in tmp_path.glob("remote/**/*.dir")] == [second]
+    with pytest.raises(SlideopsError, match=r"slides/s0\.svs"):
+        export_version(study, first)

@@ -1,6 +1,6 @@
 "use strict";
 const $ = (id) => document.getElementById(id);
-const { slides, classes, statuses, colours } = JSON.parse($("batch").textContent);
+const { slides, classes, ordered, statuses, colours } = JSON.parse($("batch").textContent);
 const heads = [...document.querySelectorAll("[data-column]")];
 let order = slides, visible = slides, chosen = null, drawing = null;
 
@@ -81,7 +81,7 @@ function showProbabilities(slide) {
 
 function showPictures(slide, pictures) {
   const { cells, side } = pictures;
-  $("mildest").hidden = slide.call !== classes[0] || !cells.length;
+  $("mildest").hidden = !ordered || slide.call !== classes[0] || !cells.length;
   $("unmarked").hidden = cells.length > 0;
   $("reduced").hidden = !pictures.reduced;
   $("png").href = `heatmaps/${slide.file}.png`;
@@ -108,7 +108,8 @@ function showPictures(slide, pictures) {
 
 function offerHeads() {
   const count = drawing.maps.height / drawing.height, before = $("head").selectedIndex;
-  const names = Array.from({ length: count }, (_, head) => (head ? `Attention of head ${head}` : "Evidence for disease"));
+  const evidence = `Evidence for ${ordered ? "disease" : chosen.call}`;
+  const names = Array.from({ length: count }, (_, head) => (head ? `Attention of head ${head}` : evidence));
   $("head").replaceChildren(...names.map((name, head) => new Option(name, head, false, head === before)));
   $("head").hidden = count === 1;
   drawMap();

@@ -1,0 +1,83 @@
+"""95% intervals, which take whole patients. None claims a certainty that a small set cannot give."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+from .metrics import Floats, Outcomes, measure
+
+Interval = tuple[float, float] | None
+
+_WEIGHTS_AT_ONCE = 2_000_000
+
+
+def bootstrap(outcomes: Outcomes, draws: int = 2000, seed: int = 0) -> dict[str, Floats]:
+    """Each metric over draws of whole patients. Outcomes on the same cases get the same draws, and so are paired."""
+    parts = [measure(outcomes, weights) for weights in _patient_draws(outcomes.patients, draws, seed)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def interval(draws: Floats) -> Interval:
+    """The central 95%."""
+    defined = draws[~np.isnan(draws)]
+    return (float(np.quantile(defined, 0.025)), float(np.quantile(defined, 0.975))) if len(defined) else None
+
+
+def intervals(outcomes: Outcomes, draws: Mapping[str, Floats] | None = None) -> dict[str, Interval]:
+    """Return an interval for every metric: exact for shares of cases, and from the bootstrap for the rest."""
+    values = {name: float(value) for name, value in measure(outcomes).items()}
+    draws = draws or bootstrap(outcomes)
+    found = {name: interval(own) for name, own in draws.items()}
+    classes = [outcomes.labels == index for index in np.unique(outcomes.labels)]
+    fewest = min(len(set(outcomes.patients[own])) for own in classes)
+    for name, bounds in found.items():
+        if bounds and np.isclose(*bounds):  # as when no case was called wrongly
+            found[name] = _exact(values[name], fewest)
+    for name, cases in _denominators(outcomes).items():
+        if cases.any():
+            found[name] = _exact(values[name], _independent_cases(values[name], draws[name], outcomes.patients[cases]))
+
+    # The classes' own intervals, joined by the method of variance estimates recovery.
+    names = [f"sensitivity/{outcomes.classes[index]}" for index in np.unique(outcomes.labels)]
+    below, above = np.linalg.norm([np.subtract(found[name] or 0, values[name]) for name in names], axis=0) / len(names)
+    found["balanced_accuracy"] = (
+        values["balanced_accuracy"] - float(below),
+        values["balanced_accuracy"] + float(above),
+    )
+    return found
+
+
+def _denominators(outcomes: Outcomes) -> dict[str, NDArray[np.bool_]]:
+    """For each metric that is a share of some cases, those cases."""
+    every = np.ones(len(outcomes.labels), bool)
+    found = {"accuracy": every}
+    for index, name in enumerate(outcomes.classes):
+        found[f"sensitivity/{name}"] = outcomes.labels == index
+        found[f"specificity/{name}"] = outcomes.labels != index
+        found[f"precision/{name}"] = outcomes.predictions == index
+        found[f"predicted_prevalence/{name}"] = found[f"one_vs_rest_accuracy/{name}"] = every
+    return found
+
+
+def _independent_cases(share: float, draws: Floats, patients: NDArray[np.str_]) -> float:
+    """A patient's slides are worth more than one case only as far as the bootstrap shows (Korn and Graubard)."""
+    variance, people = np.nanvar(draws), len(set(patients))
+    return float(np.clip(share * (1 - share) / variance, people, len(patients))) if variance > 1e-12 else people
+
+
+def _exact(share: float, count: float) -> tuple[float, float]:
+    """Clopper and Pearson's interval."""
+    hits, misses = share * count, (1 - share) * count
+    low = betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
+    high = betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1
+    return float(low), float(high)
+
+
+def _patient_draws(patients: NDArray[np.str_], draws: int, seed: int) -> Iterator[Floats]:
+    names, patient_of = np.unique(patients, return_inverse=True)
+    rng, at_once = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // len(patients))
+    for start in range(0, draws, at_once):
+        counts = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), min(at_once, draws - start))
+        yield counts[:, patient_of].astype(float)
