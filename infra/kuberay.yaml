@@ -16,7 +16,7 @@ spec:
         securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
         containers:
           - name: ray-head
-            image: &image registry.example/slideops:0.1.0 # infra/Dockerfile, pushed to your own registry
+            image: &image registry.example/slideops:0.2.0 # infra/Dockerfile, pushed to your own registry
             env: &authentication
               - {name: RAY_AUTH_MODE, value: token}
               # Named here, since KubeRay's wait-gcs-ready container copies a worker's env and not its envFrom.

@@ -250,7 +250,7 @@ def test_pieces_are_scored_one_by_one_and_the_most_severe_wins(build, fitted, co
     prediction = method.predict(Case("mixed", (slides[-1],)))
     assert prediction.scores.argmax() == 2
     heat = prediction.heats[0]
-    assert heat.coords[heat.values.argmax(), 0] >= 3 * SIDE
+    assert heat.coords[heat.values[:, 2].argmax(), 0] >= 3 * SIDE
     assert method.predict(Case("milder", (slides[0], slides[1], slides[3]))).scores.argmax() == 1
 
 

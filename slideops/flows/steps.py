@@ -1,11 +1,12 @@
 """What the flows share."""
 
 import functools
+import json
 import logging
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from prefect import flow, task
+from prefect import task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
@@ -34,6 +35,12 @@ class _Nowhere(WritableFileSystem):
         pass
 
 
+class _StudyFlow(Flow[P, R]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect could not send its server a file's name that is not UTF-8."""
+        return dict(json.loads(readable(json.dumps(parameters, default=str, ensure_ascii=False))))
+
+
 def step(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Run as a Prefect task. The arguments are bound first, or Prefect would walk through every slide in them."""
 
@@ -52,7 +59,7 @@ def study_flow(function: Callable[P, R]) -> Flow[P, R]:
         with explained():
             return function(*args, **kwargs)
 
-    made = flow(persist_result=False)(logged)
+    made = _StudyFlow(logged, persist_result=False)
     made.result_storage = _Nowhere()
     return made
 
