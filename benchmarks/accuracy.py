@@ -16,14 +16,14 @@ from safetensors.torch import load_file
 
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
-from slideops.models.folds import patient_folds
-from slideops.models.intervals import bootstrap, interval
+from slideops.evaluation.intervals import bootstrap, interval
+from slideops.evaluation.metrics import summary
 from slideops.models.method import Case, Prediction
-from slideops.models.metrics import summary
 from slideops.models.model import joined_prediction
 from slideops.models.recipes import build_method
 from slideops.services.cluster import Cluster
-from slideops.training.fitting import join
+from slideops.training.final_model import join
+from slideops.training.plan import patient_folds
 from slideops.training.search import search
 from slideops.training.trial import Job
 

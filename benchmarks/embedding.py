@@ -20,9 +20,9 @@ def encoder_rate(options: argparse.Namespace, precision: str, seconds: float = 4
     """The ceiling: the tuned encoder alone, on cells that are already on its device."""
     import torch
 
-    from slideops.features.cells import Cells
-    from slideops.features.encoder import Encoder
-    from slideops.features.fetching import fetch_weights
+    from slideops.features.encoders.fetching import fetch_weights
+    from slideops.features.encoders.preparation import Cells
+    from slideops.features.encoders.runner import Encoder
     from slideops.features.settings import FeatureSettings
 
     settings = FeatureSettings(encoder={"name": options.encoder, "weights": options.weights}, precision=precision)

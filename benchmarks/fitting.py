@@ -13,16 +13,15 @@ from cohorts import glas_folder
 from heads import RECIPE, Abmil, context, embedded_cases, outcomes
 from needle import patient_groups
 
-from slideops.features.reading import read_bag, read_facts
+from slideops.evaluation.metrics import summary
+from slideops.features.hdf5 import FeatureWriter, read_bag, read_facts
 from slideops.features.store import Embedded
-from slideops.features.writer import FeatureWriter
-from slideops.models.bags import training_set
-from slideops.models.folds import patient_folds
+from slideops.models.heads.bags import training_set
 from slideops.models.method import Case
-from slideops.models.metrics import summary
 from slideops.models.recipes import build_method
 from slideops.slides.grid import Grid
-from slideops.slides.view import View
+from slideops.slides.resolution import View
+from slideops.training.plan import patient_folds
 
 COLUMNS, ROWS, LESION = 100, 50, 10
 

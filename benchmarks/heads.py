@@ -10,11 +10,11 @@ import pandas as pd
 from needle import GLAS_MPP
 from timing import PEERS
 
-from slideops.features.embedding import embed
-from slideops.features.fetching import fetch_weights
+from slideops.evaluation.metrics import Outcomes
+from slideops.features.encoders.fetching import fetch_weights
+from slideops.features.source import embed
 from slideops.features.store import Store
 from slideops.models.method import Case, Context
-from slideops.models.metrics import Outcomes
 from slideops.models.recipes import load_recipe
 from slideops.slides.discovery import slides_in
 

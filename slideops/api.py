@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from .errors import InvalidCohortError, SlideopsError
-from .logs import libraries_logging_to
+from .utils.logging import libraries_logging_to
 
 if TYPE_CHECKING:
     from .cohort.study import Study
@@ -19,11 +19,10 @@ if TYPE_CHECKING:
     from .flows.reproducing import Reproduced
     from .flows.retraining import Retrained
     from .services.registry import Registry
-    from .serving.decisions import Decision
+    from .serving.promotion.decisions import Decision, VersionInfo
     from .serving.summary import Summary
-    from .serving.versions import VersionInfo
     from .slides.inspection import Inspected
-    from .training.comparison import Comparison
+    from .training.comparison.findings import Comparison
 
 PathLike = str | os.PathLike[str]
 Sources = PathLike | Sequence[PathLike]
@@ -50,8 +49,8 @@ def init(
     classes: str | Sequence[str] = (),
 ) -> Study:
     """Make a study that follows a lab's folder of slides and table of labels. `classes` go mildest first."""
-    from .cohort.columns import TableSource
     from .cohort.creation import create_study
+    from .cohort.tables.columns import TableSource
 
     table = TableSource(
         path=_absolute(labels),
@@ -74,7 +73,7 @@ def validate(study: PathLike = ".") -> Validation:
         try:
             return validating.validate(root)
         except InvalidCohortError as error:
-            return error.validation
+            return cast("Validation", error.validation)
 
 
 def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
@@ -88,7 +87,7 @@ def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
 def models(study: PathLike = ".") -> list[VersionInfo]:
     """The registered versions, newest first, with their lineage, figures and decisions."""
     with _registry_of(study) as registry:
-        from .serving.versions import list_versions
+        from .serving.promotion.decisions import list_versions
 
         return list_versions(registry)
 
@@ -105,7 +104,7 @@ def rollback(study: PathLike = ".") -> Decision:
     """Restore the previous champion."""
     _open(study).require_writable()
     with _registry_of(study) as registry:
-        from .serving.decisions import roll_back
+        from .serving.promotion.decisions import roll_back
 
         return roll_back(registry)
 
@@ -174,13 +173,13 @@ def embed(
     stages: bool = False,
 ) -> list[Embedded]:
     """Write each slide's features to `out`/<slide_id>.h5. Needs no study."""
-    from .features.embedding import embed
-    from .features.fetching import fetch_weights
+    from .features.encoders.fetching import fetch_weights
     from .features.settings import FeatureSettings
+    from .features.source import embed
     from .features.store import Store
-    from .services.faults import explained
-    from .settings import checked
+    from .services.error_translation import explained
     from .slides.discovery import slides_in
+    from .utils.settings import checked
 
     chosen = {"name": encoder, "weights": _optional(weights)}
     settings = checked(
@@ -195,7 +194,7 @@ def embed(
 
 def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
     """Make a study of synthetic slides, retrain it, and score slides that it has not seen."""
-    from .demo.study import demo_study
+    from .demo.cohort import demo_study
 
     root = demo_study(Path(folder)).root
     with _flows_of(root, _TO_TRAIN):
@@ -231,7 +230,7 @@ def doctor(study: PathLike = ".") -> list[Check]:
 
 @contextmanager
 def _flows_of(study: PathLike, needed: Sequence[str], changing: bool = True) -> Iterator[Path]:
-    from .services.orchestration import orchestrated
+    from .services.prefect_server import orchestrated
 
     opened = _open(study)
     if changing:
@@ -278,6 +277,6 @@ def _existing(path: str) -> Path:
 
 
 def _scale(mpp: float | None) -> float | None:
-    from .slides.scale import checked_mpp
+    from .slides.slide import checked_mpp
 
     return None if mpp is None else checked_mpp(mpp)

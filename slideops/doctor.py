@@ -14,8 +14,8 @@ from typing import Literal
 
 from .cohort.study import SETTINGS_FILE, Study
 from .errors import SlideopsError
-from .privacy import redacted
 from .services import probes
+from .utils.privacy import redacted
 
 _REINSTALL = "Reinstall slideops's dependencies with `make install`."
 _S3 = "Check the address, that the bucket exists, AWS_ENDPOINT_URL, and AWS_ACCESS_KEY_ID with its secret."
@@ -54,7 +54,7 @@ def _of_study(study: Study) -> Iterator[Check]:
     if study.settings.synthetic_slides is None:
         yield _check("lab", partial(_lab, study), "Correct `slides` and `labels` in study.yaml.")
     if study.settings.schedule.retrain or study.settings.schedule.score:
-        from .flows.scheduled import timetable
+        from .flows.scheduling import timetable
 
         yield _check("schedule", lambda: ", ".join(timetable(study)), "Correct `schedule` in study.yaml.")
 
@@ -120,7 +120,7 @@ def _slide_libraries() -> str:
 
 
 def _weights(study: Study | None) -> str:
-    from .features.fetching import weights_folder
+    from .features.encoders.fetching import weights_folder
     from .features.settings import FeatureSettings
     from .training.plan import study_recipe
 

@@ -1,9 +1,6 @@
 """Failures that a user can mend. Each message says what is wrong and what to change."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .cohort.validation import Validation
+from typing import Any
 
 
 class SlideopsError(Exception):
@@ -19,7 +16,9 @@ class NoTissueError(SlideError):
 
 
 class InvalidCohortError(SlideopsError):
-    def __init__(self, validation: "Validation") -> None:
+    """Validation failed. `validation` is what `slideops.api.validate` returns."""
+
+    def __init__(self, validation: Any) -> None:
         super().__init__(validation)
         self.validation = validation
 

@@ -1,7 +1,7 @@
 from functools import cache
 from pathlib import Path
 
-from .digests import digest_files, digest_of
+from .utils.hashing import digest_files, digest_of
 
 VERSION = "0.2.0"
 

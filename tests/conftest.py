@@ -9,12 +9,13 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 from labs import add_slides, make_study, run
+from servers import Seaweed, short_folder
 
 # Importing slideops turns telemetry off, before any test imports a library.
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
 from slideops.services.cluster import Cluster
-from slideops.services.orchestration import orchestrated
+from slideops.services.prefect_server import orchestrated
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # or, run in the background, commands would ignore Ctrl-C
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -85,3 +86,14 @@ def shared_ray(tmp_path_factory):
     home = tmp_path_factory.mktemp("ray")
     with Cluster(Study(home, StudySettings(name="ray", slides=home, labels={"path": home}))) as cluster:
         yield cluster.nodes
+
+
+@pytest.fixture
+def s3():
+    with short_folder() as folder:
+        server = Seaweed(folder)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()

@@ -86,8 +86,8 @@ def make_study(study, lab, **settings):
 
 def take_version(study):
     """What a retrain does before it embeds: validate, take in and version. Needs the `shared_prefect` fixture."""
+    from slideops.flows.data_tasks import current_dataset
     from slideops.flows.steps import study_flow
-    from slideops.flows.versioning import current_dataset
 
     taken = []
     study_flow(lambda: taken.append(current_dataset(Study.open(study))))()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..startup import collect_less_often
+from ..utils.parallel import collect_less_often
 from ..version import VERSION
 from . import operations, serving, slides, training
 
@@ -38,7 +38,7 @@ def _about(
 ) -> None:
     """From a folder of slides and a table of diagnoses to a classifier that retrains itself."""
     if context.invoked_subcommand in ("demo", "retrain", "compare", "reproduce", "score", "promote", "models", "ui"):
-        from ..services.reaper import scratch_space
+        from ..services.process_cleanup import scratch_space
 
         context.with_resource(scratch_space())
 

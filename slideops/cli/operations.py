@@ -7,8 +7,7 @@ from typer import Exit, Option
 
 from .. import api
 from . import wording
-from .options import HERE, Json, StudyOption
-from .terminal import SOME_FAILED, terminal
+from .terminal import HERE, SOME_FAILED, Json, StudyOption, terminal
 
 Port = Annotated[int, Option(min=1, max=65535, help="On this machine's loopback address.")]
 

@@ -13,7 +13,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TimeRemainingColumn
 
-from ..privacy import redacted
+from ..utils.privacy import redacted
 
 _PLAIN_PROGRESS_SECONDS = 10
 

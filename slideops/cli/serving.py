@@ -7,8 +7,7 @@ from typer import Argument, Exit, Option
 
 from .. import api
 from . import wording
-from .options import HERE, Annotations, Json, Mpp, Out, StudyOption
-from .terminal import SOME_FAILED, terminal
+from .terminal import HERE, SOME_FAILED, Annotations, Json, Mpp, Out, StudyOption, terminal
 
 
 def models(study: StudyOption = HERE, json: Json = False) -> None:

@@ -8,8 +8,7 @@ from typer import Exit, Option
 from .. import api
 from ..errors import NoTissueError
 from . import wording
-from .options import Annotations, Json, Mpp, Out, Slides
-from .terminal import SOME_FAILED, terminal
+from .terminal import SOME_FAILED, Annotations, Json, Mpp, Out, Slides, terminal
 
 
 def inspect(

@@ -7,19 +7,29 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 import typer
 from platformdirs import user_log_path
+from typer import Argument, Option
 
 from ..errors import InvalidCohortError, SlideopsError
-from ..files import WORK_FOLDER, is_writable
-from ..logs import LOG_FILE
-from ..privacy import redacted
-from ..progress import log
+from ..utils.files import WORK_FOLDER, is_writable
+from ..utils.logging import LOG_FILE, log
+from ..utils.privacy import redacted
 from .screen import Screen
 
 SOME_FAILED, WRONG_REQUEST, BROKE, INTERRUPTED = 1, 2, 3, 130
 _LARGEST_LOG = 20_000_000
+
+StudyOption = Annotated[Path, Option("--study", metavar="DIR", help="The study's folder.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else, on standard output.")]
+Mpp = Annotated[float | None, Option("--mpp", metavar="N", help="Microns per pixel, for slides that do not state it.")]
+Slides = Annotated[list[Path], Argument(metavar="SLIDE...", help="Slides, or folders of them.")]
+Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
+Annotations = Annotated[Path | None, Option(metavar="FOLDER", help="Annotation files, each named after its slide.")]
+
+HERE = Path()
 
 
 @contextmanager

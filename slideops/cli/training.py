@@ -10,8 +10,7 @@ from typer import Argument, Exit, Option
 from .. import api
 from ..errors import InvalidCohortError
 from . import wording
-from .options import HERE, Annotations, Json, Mpp, StudyOption
-from .terminal import SOME_FAILED, terminal
+from .terminal import HERE, SOME_FAILED, Annotations, Json, Mpp, StudyOption, terminal
 
 Column = Annotated[str | None, Option(metavar="C", help="Needed only where the table's headers leave doubt.")]
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..progress import grouped
+from ..utils.logging import grouped
 
 if TYPE_CHECKING:
     from ..cohort.settings import StudySettings
     from ..doctor import Check
     from ..flows.reproducing import Reproduced
     from ..flows.retraining import Retrained
-    from ..serving.decisions import Decision
-    from ..serving.versions import VersionInfo
+    from ..serving.promotion.decisions import Decision, VersionInfo
     from ..slides.inspection import Inspected
 
 
@@ -32,7 +31,7 @@ def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
 
 
 def retrained(result: Retrained) -> Iterator[str]:
-    from ..serving.figures import in_words
+    from ..evaluation.metrics import in_words
 
     yield from grouped((slide, f"not used, as {why}") for slide, why in result.failed.items())
     yield f"Data version {result.dataset_version}; {result.slides_embedded} slide(s) embedded."
@@ -63,7 +62,7 @@ def decided(decision: Decision) -> Iterator[str]:
 
 
 def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
-    from ..serving.figures import in_words
+    from ..evaluation.metrics import in_words
 
     if not infos:
         yield "No model yet. Run `slideops retrain`."

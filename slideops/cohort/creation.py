@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
-from ..progress import log
-from ..settings import checked
+from ..models.targets.severity import known_order, respelled
 from ..slides.discovery import find_slides, refuse_clashes, with_annotations
 from ..slides.naming import PHOTOS
-from .columns import TableSource, listed
-from .headers import open_tables
-from .repository import POINTER, create_repository
+from ..utils.logging import log
+from ..utils.names import label_key
+from ..utils.settings import checked
 from .settings import FORMAT_VERSION, StudySettings
-from .severity import known_order, respelled
 from .study import SETTINGS_FILE, Study
-from .table import labels_in
-from .unused_columns import open_questions
-from .values import label_key, why_not_classes
+from .tables.columns import TableSource, listed
+from .tables.headers import open_tables
+from .tables.labels import labels_in
+from .tables.unused_columns import open_questions
+from .tables.values import why_not_classes
+from .versioning.versions import POINTER, create_repository
 
 
 def create_study(

@@ -11,7 +11,7 @@ from ..errors import refuse_newer
 from ..slides.discovery import annotation_files, find_slides
 from ..slides.naming import slide_id_of
 from ..slides.slide import Slide
-from .ledger import Ledger
+from .file_index import Ledger
 
 FORMAT_VERSION = 1
 SLIDES, ANNOTATIONS, LABELS, SPLITS, FORMAT = "slides", "annotations", "labels.csv", "splits.csv", "format_version"

@@ -10,8 +10,8 @@ import pandas as pd
 from great_expectations import expectations as expect
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
-from ..names import name_key
-from .gathering import Gathered, Remark
+from ..utils.names import name_key
+from .assemble import Gathered, Remark
 from .splits import EXTERNAL, TRAIN
 
 LEAST_TRAINING_PATIENTS = 2  # of a class: one to learn from while the other is predicted

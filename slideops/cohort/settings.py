@@ -6,9 +6,9 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import Field, field_validator
 
-from ..settings import Settings
-from ..slides.scale import COARSEST_MPP, FINEST_MPP
-from .columns import TableSource
+from ..slides.slide import COARSEST_MPP, FINEST_MPP
+from ..utils.settings import Settings
+from .tables.columns import TableSource
 
 FORMAT_VERSION: Final = 1
 

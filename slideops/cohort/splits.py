@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
-from ..digests import digest_of
-from ..names import name_key
+from ..utils.hashing import digest_of
+from ..utils.names import name_key
 from .dataset import Versioned
 
 TRAIN, TEST, EXTERNAL = "train", "test", "external"

@@ -10,10 +10,10 @@ import yaml
 from pydantic import ValidationError
 
 from ..errors import SlideopsError, refuse_newer
-from ..files import WORK_FOLDER, held, is_writable, write_text
-from ..settings import explain
-from .columns import TableSource
+from ..utils.files import WORK_FOLDER, held, is_writable, write_text
+from ..utils.settings import explain
 from .settings import FORMAT_VERSION, StudySettings
+from .tables.columns import TableSource
 
 SETTINGS_FILE = "study.yaml"
 

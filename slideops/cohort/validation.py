@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..progress import grouped
-from ..slides.facts import BLURRED_BELOW, Facts
-from .gathering import Gathered, Remark
+from ..slides.slide import BLURRED_BELOW, Facts
+from ..utils.logging import grouped
+from .assemble import Gathered, Remark
 from .splits import EXTERNAL, TEST, TRAIN
 
 _BRIEF = 5

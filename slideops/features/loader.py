@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import SlideError
-from ..parallel import usable_cores
-from ..slides.blocks import Block
-from ..slides.canvases import Canvases, canvas_at, decode_block
-from ..slides.workers import Readers
-from .device import finish_work, pinned
+from ..slides.grid import Block
+from ..slides.pool import Readers
+from ..slides.shared_buffers import Canvases, canvas_at, decode_block
+from ..utils.parallel import usable_cores
+from .encoders.device import finish_work, pinned
 
 _MOST_READERS = {"cpu": 4, "cuda": 32}  # on a CPU, one decodes for a dozen cores of encoder
 

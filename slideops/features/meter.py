@@ -8,9 +8,9 @@ from datetime import timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from ..progress import advance, log
 from ..slides.slide import Slide
-from .encoder import Encoder
+from ..utils.logging import advance, log
+from .encoders.runner import Encoder
 from .store import Store
 
 _SAMPLE_SECONDS = 3  # of running, before the rate is believed

@@ -18,18 +18,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import SlideError
-from ..parallel import ahead
-from ..slides.blocks import blocks_of
-from ..slides.grid import widest_block
+from ..slides.grid import blocks_of, widest_block
 from ..slides.slide import Slide
 from ..slides.survey import Survey, identify, survey
-from .cells import Cells
-from .device import device_for, threads
-from .encoder import Encoder
+from ..utils.parallel import ahead
+from .encoders.device import device_for, threads
+from .encoders.preparation import Cells
+from .encoders.runner import Encoder
+from .hdf5 import FeatureWriter
 from .loader import Loader
 from .meter import Meter
 from .store import Embedded, Store
-from .writer import FeatureWriter
 
 
 @dataclass

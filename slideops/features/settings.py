@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, field_validator
 
-from ..settings import Settings
+from ..utils.settings import Settings
 
 Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
 CellSize = Annotated[float, Field(ge=8, le=2048)]

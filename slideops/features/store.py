@@ -6,15 +6,14 @@ from pathlib import Path
 
 import h5py
 
-from ..digests import digest_files, digest_of
 from ..errors import SlideError, SlideopsError
-from ..files import file_name
-from ..slides.facts import PREPROCESSING_VERSION, Facts
 from ..slides.grid import Layout
-from ..slides.slide import Slide
-from .reading import opened, read_facts
+from ..slides.slide import PREPROCESSING_VERSION, Facts, Slide
+from ..utils.files import file_name
+from ..utils.hashing import digest_files, digest_of
+from .encoders.encoder import Weights
+from .hdf5 import opened, read_facts
 from .settings import FeatureSettings
-from .weights import Weights
 
 
 @dataclass(frozen=True)

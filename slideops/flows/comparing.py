@@ -2,23 +2,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..cohort.study import Study
-from ..cohort.versions import secret_of
+from ..cohort.versioning.versions import secret_of
 from ..errors import SlideopsError
-from ..files import remove, write_text
-from ..models.marks import Marker
+from ..models.model import Marker
 from ..models.recipes import recipe_names
-from ..progress import log
 from ..services.cluster import Cluster
 from ..services.registry import Registry
-from ..training.comparison import Comparison, draw_up
-from ..training.comparison_page import render_comparison
-from ..training.contender import Contender, contend
+from ..training.comparison.findings import Comparison, draw_up
+from ..training.comparison.page import render_comparison
+from ..training.comparison.ranking import FLOORS
+from ..training.comparison.results import Contender, contend
 from ..training.plan import Plan, study_recipe
-from ..training.standings import FLOORS
 from ..training.tracking import parent_run
-from .embedding import embed
+from ..utils.files import remove, write_text
+from ..utils.logging import log
+from .data_tasks import current_dataset
+from .model_tasks import embed
 from .steps import publish, step, study_flow
-from .versioning import current_dataset
 
 
 @study_flow

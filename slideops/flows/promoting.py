@@ -4,13 +4,13 @@ from mlflow.entities.model_registry import ModelVersion
 
 from ..cohort.dataset import Dataset
 from ..cohort.study import Study
-from ..cohort.versions import data_lock
+from ..cohort.versioning.versions import data_lock
 from ..errors import SlideopsError
 from ..services.registry import Registry
-from ..serving import promotion
-from ..serving.decisions import Decision
+from ..serving.promotion import gate as promotion
+from ..serving.promotion.decisions import Decision
+from .data_tasks import pinned_dataset
 from .steps import publish, step, study_flow
-from .versioning import pinned_dataset
 
 
 @study_flow

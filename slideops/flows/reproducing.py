@@ -4,16 +4,15 @@ from pathlib import Path
 import numpy as np
 
 from ..cohort.dataset import Dataset
-from ..cohort.ledger import Ledger
+from ..cohort.file_index import Ledger
 from ..cohort.study import Study
-from ..cohort.versions import export_version, secret_of
+from ..cohort.versioning.versions import export_version, secret_of
 from ..models.artifacts import OUT_OF_FOLD, PLAN, read_table
-from ..models.marks import Marker
+from ..models.model import Marker
 from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..training.plan import Plan
-from .embedding import embed
-from .registering import search_and_register
+from .model_tasks import embed, search_and_register
 from .steps import step, study_flow
 
 

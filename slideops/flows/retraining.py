@@ -2,17 +2,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..cohort.study import Study
+from ..evaluation.metrics import Figures
 from ..services.cluster import Cluster
 from ..services.registry import Registry
-from ..serving.decisions import DECISION
-from ..serving.figures import Figures
-from ..serving.versions import list_versions
+from ..serving.promotion.decisions import DECISION, list_versions
 from ..training.plan import Plan, study_recipe
-from .embedding import embed
+from .data_tasks import current_dataset
+from .model_tasks import embed, search_and_register
 from .promoting import decide
-from .registering import search_and_register
 from .steps import step, study_flow
-from .versioning import current_dataset
 
 INPUTS = "inputs"  # the tag that holds the key of a version's plan
 

@@ -14,9 +14,9 @@ from prefect.filesystems import WritableFileSystem
 from prefect.flows import Flow
 from prefect.logging.handlers import APILogHandler
 
-from ..names import readable
-from ..progress import log
-from ..services.faults import explained
+from ..services.error_translation import explained
+from ..utils.logging import log
+from ..utils.names import readable
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -2,12 +2,12 @@ import time
 from pathlib import Path
 
 from ..cohort import validation
-from ..cohort.gathering import Gathered, gather
+from ..cohort.assemble import Gathered, gather
 from ..cohort.study import Study
 from ..cohort.validation import Validation
-from ..cohort.versions import restore_data
+from ..cohort.versioning.versions import restore_data
 from ..errors import InvalidCohortError
-from ..files import written
+from ..utils.files import written
 from .steps import publish, step, study_flow
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .marks import Marker
+from ..evaluation.metrics import Integers, Outcomes
 from .method import Case
-from .metrics import Integers, Outcomes
+from .model import Marker
 
 PLAN = "plan.json"
 OUT_OF_FOLD = "out_of_fold.json"  # of the registered model

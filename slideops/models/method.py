@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import SlideopsError
+from ..evaluation.metrics import Scores
+from ..features.encoders.encoder import Weights
 from ..features.settings import FeatureSettings
 from ..features.store import Embedded
-from ..features.weights import Weights
-from ..settings import Settings
+from ..utils.settings import Settings
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 P = TypeVar("P", bound=Settings)
-Scores = NDArray[np.float64]  # log-probabilities up to a constant, with the classes on the last axis
 
 
 @dataclass(frozen=True)

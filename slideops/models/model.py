@@ -1,9 +1,10 @@
 """A trained model, and the folder of plain files that holds it. Nothing in it is pickled."""
 
+import hmac
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from pydantic import JsonValue
 from safetensors import numpy as numpy_files
 
 from ..errors import refuse_newer
+from ..evaluation.calibration import Calibration
+from ..evaluation.ood import Familiarity
+from ..features.encoders.encoder import Weights
 from ..features.settings import FeatureSettings
-from ..features.weights import Weights
-from ..settings import Settings
-from .calibration import Calibration
-from .familiarity import Familiarity
+from ..utils.names import patient_key
+from ..utils.settings import Settings
 from .method import Case, Context, Method, Prediction
 from .recipes import Params, build_method
 
@@ -95,3 +97,25 @@ def save_model(
         shutil.copyfile(file, folder / LEARNT.format(index))
     numpy_files.save_file(familiarity.arrays(), folder / FAMILIARITY)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Marker:
+    secret: bytes = field(repr=False)
+
+    def patient(self, patient_id: str) -> str:
+        return self._mark("patient", patient_key(patient_id))
+
+    def slide(self, digest: str) -> str:
+        return self._mark("slide", digest)
+
+    def case(self, name: str) -> str:
+        return self._mark("case", name)
+
+    @property
+    def check(self) -> str:
+        """A model holds this mark too, which tells whether a secret is the one that it was marked with."""
+        return self._mark("check", "")
+
+    def _mark(self, kind: str, text: str) -> str:
+        return hmac.digest(self.secret, f"{kind} {text}".encode(), "sha256")[:16].hex()

@@ -5,7 +5,7 @@ from typing import Literal, Self, get_args
 from pydantic import Field, PositiveInt, model_validator
 
 from ..features.settings import CellSize
-from ..settings import Settings
+from ..utils.settings import Settings
 
 Aggregation = Literal["mean", "vote", "share", "cluster"]
 

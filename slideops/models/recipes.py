@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue, ValidationError, field_validator, model_v
 
 from ..errors import SlideopsError
 from ..features.settings import FeatureSettings
-from ..settings import Settings, explain
+from ..utils.settings import Settings, explain
 from . import params
 from .method import Context, Method
 
@@ -20,15 +20,15 @@ Params = dict[str, JsonValue]
 
 # Each method's settings, and where it is. Named rather than imported, since importing them costs seconds.
 METHODS: dict[str, tuple[type[Settings], str]] = {
-    "attention": (params.AttentionParams, "frozen:FrozenAttention"),
-    "grid": (params.GridParams, "trained_attention:TrainedAttention"),
-    "window": (params.WindowParams, "window:SlidingWindow"),
-    "whole": (params.TuningParams, "whole:WholeImage"),
-    "patches": (params.PatchParams, "patches:Patches"),
-    "texture": (params.TextureParams, "texture:Texture"),
-    "majority": (Settings, "floors:Majority"),
-    "colour": (params.LinearParams, "floors:MeanColour"),
-    "site": (params.LinearParams, "floors:Site"),
+    "attention": (params.AttentionParams, "heads.trainer:FrozenAttention"),
+    "grid": (params.GridParams, "finetune.grid_attention:TrainedAttention"),
+    "window": (params.WindowParams, "finetune.sliding_window:SlidingWindow"),
+    "whole": (params.TuningParams, "finetune.whole_image:WholeImage"),
+    "patches": (params.PatchParams, "finetune.patch_classifier:Patches"),
+    "texture": (params.TextureParams, "baselines.texture:Texture"),
+    "majority": (Settings, "baselines.linear:Majority"),
+    "colour": (params.LinearParams, "baselines.linear:MeanColour"),
+    "site": (params.LinearParams, "baselines.linear:Site"),
 }
 
 

@@ -13,10 +13,10 @@ from platformdirs import user_cache_path
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
-from ..parallel import ahead
-from ..progress import log
+from ..utils.logging import log
+from ..utils.parallel import ahead
 from .addresses import ray_address
-from .parcels import Courier, Parcel
+from .file_staging import Courier, Parcel
 from .ray_session import environment, joined, private_ray
 
 S = TypeVar("S")

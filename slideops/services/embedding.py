@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import SlideError
-from ..features.embedding import embed
+from ..features.encoders.encoder import Weights
 from ..features.settings import FeatureSettings
+from ..features.source import embed
 from ..features.store import Embedded, Store
-from ..features.weights import Weights
-from ..files import written
-from ..progress import tracked
 from ..slides.slide import Slide
+from ..utils.files import written
+from ..utils.logging import tracked
 from .cluster import Cluster
 
 

@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ..errors import SlideopsError
-from ..parallel import usable_cores
+from ..utils.parallel import usable_cores
 from . import probes
-from .reaper import reaped
+from .process_cleanup import reaped
 
 _TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
-from ..files import written
+from ..utils.files import written
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 Prefect's own runner would either let two flows overlap, or replay every run that a long one had delayed.
 """
 
+import json
 import os
 import subprocess
 import time
+import urllib.request
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from http.client import HTTPException
 from typing import NoReturn
 from uuid import UUID
 
@@ -23,10 +26,10 @@ from prefect.states import Cancelled, Crashed, Pending
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
-from ..progress import log
+from ..utils.logging import log
+from ..utils.privacy import redacted
 from .prefect_server import Server
-from .reaper import reaped
-from .webhook import call_webhook
+from .process_cleanup import reaped
 
 _POLL_SECONDS = 3
 _UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
@@ -132,3 +135,14 @@ class _Deployment:
             )
         else:
             log.info(f"{text}.")
+
+
+def call_webhook(text: str, **details: str) -> None:
+    """If SLIDEOPS_WEBHOOK names one. Its address is a secret, so no log names it."""
+    if url := os.environ.get("SLIDEOPS_WEBHOOK"):
+        body = json.dumps({"text": redacted(text), **details}).encode()
+        try:
+            request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+            urllib.request.urlopen(request, timeout=15).close()
+        except (OSError, ValueError, HTTPException) as error:
+            log.warning(f"The webhook could not be called ({type(error).__name__}).")

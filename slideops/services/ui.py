@@ -8,9 +8,9 @@ import time
 import webbrowser
 
 from ..errors import SlideopsError
-from ..privacy import redacted
-from ..progress import log
-from .reaper import reaped
+from ..utils.logging import log
+from ..utils.privacy import redacted
+from .process_cleanup import reaped
 from .registry import Registry
 
 

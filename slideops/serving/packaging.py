@@ -12,11 +12,18 @@ from mlflow.types import ParamSchema, ParamSpec
 
 from ..models.model import read_manifest
 from ..version import PACKAGE, code_version, source_files
-from .reference import write_reference
+from .runtime.self_check import write_reference
 
-_CARRIED = ("slides", "features", "models")  # with the modules at the top, and those that a loaded model runs
-_SERVING = ("__init__.py", "pyfunc.py", "reference.py", "scorer.py")
-_ABOVE = ("__main__.py", "api.py", "doctor.py")
+_CARRIED = (
+    "errors.py",
+    "utils",
+    "slides",
+    "features",
+    "evaluation",
+    "models",
+    "serving/__init__.py",
+    "serving/runtime",
+)
 _REQUIRED = (
     "defusedxml filelock h5py imagecodecs joblib mlflow numpy opencv-python-headless openslide-bin openslide-python "
     "pandas pillow platformdirs psutil pydantic pydicom pyyaml safetensors scikit-image scikit-learn scipy shapely "
@@ -36,7 +43,7 @@ def package(model: Path, target: Path) -> None:
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # the reference slide is one
         mlflow.pyfunc.save_model(
             str(target),
-            loader_module=f"{name}.serving.pyfunc",
+            loader_module=f"{name}.serving.runtime.pyfunc",
             data_path=str(model),
             code_paths=[str(Path(folder, name))],
             pip_requirements=[f"{library}=={version(library).partition('+')[0]}" for library in sorted(libraries)],
@@ -45,9 +52,4 @@ def package(model: Path, target: Path) -> None:
 
 
 def _is_carried(file: Path) -> bool:
-    match file.parts:
-        case [name]:
-            return name not in _ABOVE
-        case ["serving", name]:
-            return name in _SERVING
-    return file.parts[0] in _CARRIED
+    return file == Path("__init__.py") or any(map(file.is_relative_to, _CARRIED))

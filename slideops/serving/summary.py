@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..models.intervals import Interval, intervals
-from ..names import patient_key
-from ..progress import grouped
-from .evaluation import outcomes_from
-from .figures import Figures, figures, in_words
-from .loading import StoredModel
-from .rows import Row
+from ..evaluation.intervals import Interval, intervals
+from ..evaluation.metrics import Figures, figures, in_words
+from ..utils.logging import grouped
+from ..utils.names import patient_key
+from .promotion.held_out import outcomes_from
+from .records import Row
+from .registered_model import StoredModel
 
 _USUALLY_UNFAMILIAR = 0.15  # of new patients from the training cohort, at most
 _DRIFT_P = 0.01

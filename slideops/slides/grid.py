@@ -1,6 +1,7 @@
 """The cells of a slide: squares sized in microns, laid over its tissue."""
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import cv2
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import SlideError
 from .readers.base import Box, Reader
-from .view import View
+from .resolution import View
 
 LEAST_TISSUE = 0.1  # of a cell
 SCALE_TOLERANCE = 0.02  # scanners of one nominal scale differ by this much, and are not resampled for it
@@ -95,3 +96,25 @@ def _tissue_cells(
     blocks = offsets[:, 1] // block * (extent.width // block + 1) + offsets[:, 0] // block
     order = np.argsort(blocks, kind="stable")
     return Grid(view, side, offsets[order] + (extent.x, extent.y), places[order], blocks[order])
+
+
+@dataclass(frozen=True)
+class Block:
+    view: View
+    box: Box
+    squares: dict[float, NDArray[np.int64]]  # by cell size: x, y, side within the box
+
+
+def blocks_of(grids: Mapping[float, Grid]) -> Iterator[Block]:
+    """Every cell size is cut from the same blocks, so that several cost one decode."""
+    for number in np.unique(np.concatenate([grid.blocks for grid in grids.values()])):
+        squares = {}
+        for um, grid in grids.items():
+            corners = grid.corners[slice(*np.searchsorted(grid.blocks, [number, number + 1]))]
+            if len(corners):
+                squares[um] = np.column_stack([corners, np.full(len(corners), grid.side)])
+        every = np.concatenate(list(squares.values()))
+        x, y = every[:, :2].min(axis=0).tolist()
+        right, bottom = (every[:, :2] + every[:, 2:]).max(axis=0).tolist()
+        within = {um: cells - (x, y, 0) for um, cells in squares.items()}
+        yield Block(grid.view, Box(x, y, right - x, bottom - y), within)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import SlideopsError
-from ..files import WORK_FOLDER
-from ..names import readable
-from ..ownership import OwnFiles
+from ..utils.files import WORK_FOLDER
+from ..utils.names import readable
+from ..utils.ownership import OwnFiles
 
 SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm")
 TIFFS = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".tf8", ".qptiff")

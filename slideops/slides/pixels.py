@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .readers.base import Box, Pixels
 from .readers.opening import open_reader
-from .view import View
+from .resolution import View
 
 
 @dataclass(frozen=True)

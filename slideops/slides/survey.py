@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import NoTissueError
-from .facts import Facts
-from .focus import slide_sharpness
 from .grid import Grid, Layout, lay_grids
-from .overview import Overview, read_overview, regions_of
 from .readers.opening import open_reader
-from .scale import resolve_mpp
-from .slide import Slide
+from .slide import Facts, Slide, resolve_mpp
+from .tissue.focus import slide_sharpness
+from .tissue.overview import Overview, read_overview, regions_of
 from .twins import thumbnail_of
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ..errors import SlideError
 from .pixels import read_picture
+from .pool import Readers
 from .readers.base import Pixels
-from .workers import Readers
 
 Grey = NDArray[np.uint8]
 

@@ -1,21 +1,23 @@
 """Everything that decides what a training run produces."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..cohort.dataset import Dataset, Entry, cases_of
-from ..cohort.severity import arrange_classes, respelled
 from ..cohort.splits import EXTERNAL
 from ..cohort.study import Study
-from ..digests import digest_of
 from ..errors import SlideopsError
+from ..evaluation.metrics import Integers
+from ..features.encoders.encoder import Weights
 from ..features.store import Embedded
-from ..features.weights import Weights
-from ..models.folds import patient_folds
 from ..models.method import Case, Context
 from ..models.recipes import Recipe, load_recipe
-from ..settings import Settings
-from ..slides.facts import PREPROCESSING_VERSION
+from ..models.targets.severity import arrange_classes, respelled
+from ..slides.slide import PREPROCESSING_VERSION
+from ..utils.hashing import digest_of
+from ..utils.settings import Settings
 from ..version import VERSION, code_version
 from .trial import Job
 
@@ -97,3 +99,18 @@ class Plan(Settings):
             Case(name, tuple(embedded[e] for e in own), own[0].patient, self.classes.index(own[0].label), own[0].site)
             for name, own in cases_of(usable, self.by_patient).items()
         ]
+
+
+def patient_folds(cases: Sequence[Case], count: int, seed: int) -> Integers:
+    """The fold of each case. Patients stay whole, and each class is spread as evenly as they allow."""
+    patients, patient_of = np.unique([case.patient for case in cases], return_inverse=True)
+    held = np.zeros((len(patients), max(case.label for case in cases) + 1))
+    np.add.at(held, (patient_of, np.array([case.label for case in cases])), 1)
+    held /= np.maximum(held.sum(axis=0), 1)
+    shuffled = np.random.default_rng(seed).permutation(len(patients))
+    filled, fold_of = np.zeros((min(count, len(patients)), held.shape[1])), np.zeros(len(patients), np.int64)
+    # The largest shares go first, each where its classes are scarcest.
+    for patient in shuffled[np.argsort(-held[shuffled].max(axis=1).round(1), kind="stable")]:
+        fold_of[patient] = np.argmin(filled @ held[patient] + 1e-9 * filled.sum(axis=1))
+        filled[fold_of[patient]] += held[patient]
+    return fold_of[patient_of]

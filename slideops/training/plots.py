@@ -2,7 +2,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..models.metrics import Outcomes, roc_curve, summary
+from ..evaluation.metrics import Outcomes, roc_curve, summary
 
 
 def plain(text: str) -> str:

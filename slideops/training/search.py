@@ -1,13 +1,51 @@
+"""A search and its outcome, recorded as MLflow runs."""
+
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..files import written
+from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, outcomes_table
+from ..models.model import Marker
 from ..models.recipes import Params
-from ..parallel import usable_cores
-from ..progress import advance
 from ..services.cluster import Cluster
-from .stages import Stages
+from ..utils.files import written
+from ..utils.hashing import digest_of
+from ..utils.logging import advance
+from ..utils.parallel import usable_cores
+from ..version import code_version
+from .final_model import Fitted
+from .plan import Plan
+from .successive_halving import Stages
+from .tracking import Run
 from .trial import Job, Trial, fit_trial
+
+
+def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker: Marker) -> Fitted:
+    """`folder` keeps the trials, and must be this plan's own."""
+    shared = plan.lineage | {"encoder": plan.recipe.features.encoder.name}
+    run.log(shared)
+    run.log_data_version(plan.dataset_version)
+    run.log_text(PLAN, plan.model_dump_json(indent=2))
+    trials = search(job, plan.recipe.candidates, folder / digest_of(code_version()), cluster)
+    names = _names(trials)
+    for name, trial in zip(names, trials, strict=True):
+        run.log_trial(name, job, trial, shared)
+
+    fitted = Fitted.of(plan, job, trials)
+    best, committee = trials[next(iter(fitted.committee))], "; ".join(names[index] for index in fitted.committee)
+    # A class's name need not be one that MLflow takes for a metric.
+    errors = {f"cv_{name}": value for name, value in fitted.calibration_errors().items() if "/" not in name}
+    run.log({**best.params, "committee": committee}, errors)
+    run.log_scores(job, fitted.unchosen, fitted.outcomes, step=len(best.history))
+    run.log_figures(fitted.outcomes)
+    run.log_text(OUT_OF_FOLD, outcomes_table(fitted.outcomes, job.cases, job.folds, marker))
+    run.log_text(FIXED_OUT_OF_FOLD, outcomes_table(fitted.unsearched, job.cases, job.folds, marker))
+    return fitted
+
+
+def _names(trials: Sequence[Trial]) -> list[str]:
+    """By the settings that the search varies."""
+    varied = [key for key in trials[0].params if len({repr(trial.params[key]) for trial in trials}) > 1][:4]
+    return [" ".join(f"{key}={trial.params[key]}".removesuffix(".0") for key in varied) or "trial" for trial in trials]
 
 
 def search(job: Job, candidates: Sequence[Params], folder: Path, cluster: Cluster) -> list[Trial]:
@@ -16,7 +54,7 @@ def search(job: Job, candidates: Sequence[Params], folder: Path, cluster: Cluste
     if waiting := stages.waiting():
         advance("Training", *stages.progress())
         if len(candidates) > 1 or cluster.address:
-            from .tuner import run_on_tune
+            from .ray_tune import run_on_tune
 
             run_on_tune(stages, cluster)
         else:  # nothing to search and nowhere to send it, so Ray would only add its start-up

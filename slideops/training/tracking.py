@@ -12,12 +12,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from ..digests import digest_of
-from ..models.calibration import balanced_loss
-from ..models.method import Scores
-from ..models.metrics import HEADLINE, Outcomes, summary
+from ..evaluation.calibration import balanced_loss
+from ..evaluation.metrics import HEADLINE, Outcomes, Scores, summary
 from ..services.registry import Registry
-from .fitting import outcomes_of
+from ..utils.hashing import digest_of
+from .final_model import outcomes_of
 from .plots import confusion_figure, roc_figure
 from .trial import Job, Trial
 

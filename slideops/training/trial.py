@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..models.method import Case, Context, Method, Scores
-from ..models.metrics import Floats, Integers
+from ..evaluation.metrics import Floats, Integers, Scores
+from ..models.method import Case, Context, Method
 from ..models.recipes import Params, build_method
 
 _RESULTS, _LEARNT = "results.npz", "learnt.safetensors"
@@ -82,7 +82,7 @@ def fit_trial(job: Job, params: Params, scouting: bool, cores: int, folder: Path
     """Writes into `folder` what a Trial reads, and returns the last scores."""
     from safetensors.torch import save_file
 
-    from ..features.device import threads
+    from ..features.encoders.device import threads
 
     started, method = time.perf_counter(), job.method_with(params)
     rounds = math.ceil(method.rounds / _SCOUTING_SHARE) if scouting else method.rounds

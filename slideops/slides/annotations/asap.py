@@ -5,8 +5,7 @@ from xml.etree.ElementTree import Element
 
 from shapely import Polygon
 
-from .geometry import Layer, number, polygon, xml_points
-from .region import Region
+from .geometry import Layer, Region, number, polygon, xml_points
 
 MARKERS = ("Dot", "PointSet", "Measurement")
 EXCLUDING_GROUPS = ("exclusion", "_2")  # ASAP has no holes; CAMELYON draws them in groups of these names

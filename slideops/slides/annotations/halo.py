@@ -4,9 +4,8 @@ from xml.etree.ElementTree import Element
 
 from shapely import Polygon
 
-from .geometry import Area, Layer, ellipse, polygon, rectangle, xml_points
+from .geometry import Area, Layer, Region, ellipse, polygon, rectangle, xml_points
 from .imagescope import line_colour
-from .region import Region
 
 
 def read_halo(root: Element) -> list[Layer]:

@@ -5,8 +5,7 @@ from xml.etree.ElementTree import Element
 
 from shapely import Polygon
 
-from .geometry import Area, Layer, Points, ellipse, number, polygon, rectangle, xml_points
-from .region import Region, hex_colour
+from .geometry import Area, Layer, Points, Region, ellipse, hex_colour, number, polygon, rectangle, xml_points
 
 RECTANGLE, ELLIPSE = "1", "2"
 MARKERS = ("3", "4", "5")  # arrow, ruler, counter

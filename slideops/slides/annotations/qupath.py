@@ -4,8 +4,7 @@ from typing import Any
 
 import shapely
 
-from .geometry import Area, Layer, areas_of, points, polygon
-from .region import Region, hex_colour
+from .geometry import Area, Layer, Region, areas_of, hex_colour, points, polygon
 
 # What QuPath computed, as opposed to what someone drew. Older versions put the kind in `id`.
 COMPUTED = (

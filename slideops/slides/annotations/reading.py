@@ -10,11 +10,10 @@ from shapely.affinity import translate
 
 from ...errors import SlideError
 from .asap import read_asap
-from .geometry import Layer, areas_of, subtract_negatives
+from .geometry import Layer, Region, areas_of, subtract_negatives
 from .halo import read_halo
 from .imagescope import read_imagescope
 from .qupath import read_qupath
-from .region import Region
 
 MAX_BYTES = 100_000_000
 MAX_VERTICES = 1_000_000

@@ -3,18 +3,19 @@
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import openslide
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from ...errors import SlideError
-from .base import Reader
+from .base import Box, Level, Pixels, Reader, as_rgb, refuse_oversized, shrunk
 from .photo import PhotoReader
-from .scanner import ScannerReader
 from .tiff import TiffReader
 
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Layouts that tests show to give OpenSlide's own pixels.
 _DIRECT_APERIO = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_RGB)
+_TILE = 512
 
 
 def open_reader(path: Path) -> Reader:
@@ -52,3 +53,22 @@ def _open_version(path: Path, size: int, changed: int) -> Reader:
     photo = PhotoReader(path)  # palettes, CMYK and rotations are Pillow's work
     photo.mpp = tiff.mpp
     return photo
+
+
+class ScannerReader:
+    """Whatever OpenSlide reads."""
+
+    def __init__(self, path: Path) -> None:
+        self._slide = slide = openslide.OpenSlide(path)
+        refuse_oversized(*slide.dimensions)
+        self.levels = [Level(width, height, _TILE, _TILE) for width, height in slide.level_dimensions]
+        across, down = (slide.properties.get(f"openslide.mpp-{axis}") for axis in "xy")
+        self.mpp = (float(across), float(down)) if across and down else None
+        whole = Box(0, 0, *slide.dimensions)._asdict()
+        self.bounds = Box(*(int(slide.properties.get(f"openslide.bounds-{k}", v)) for k, v in whole.items()))
+
+    def tile(self, level: int, column: int, row: int, shrink: int) -> Pixels:
+        step = _TILE * self._slide.level_downsamples[level]
+        region = self._slide.read_region((round(column * step), round(row * step)), level, (_TILE, _TILE))
+        opaque = region.getchannel("A").getextrema()[0] == 255  # the usual case, and Pillow drops alpha faster
+        return shrunk(as_rgb(np.asarray(region.convert("RGB") if opaque else region)), shrink)

@@ -1,0 +1,180 @@
+"""The lab's folder and table, read as they are now and joined with what the study already holds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from ..errors import SlideError
+from ..models.targets.severity import arrange_classes, doubts_about_order, respelled
+from ..slides.discovery import Found, find_slides, refuse_clashes, with_annotations
+from ..slides.grid import Layout
+from ..slides.twins import find_twins
+from ..utils.names import name_key, patient_key, readable
+from .dataset import Versioned, departed_slides, stored_sides, versioned_slides
+from .file_index import Ledger
+from .splits import assign_sides, earlier_sides
+from .study import Study
+from .tables.headers import Tables, open_tables
+from .tables.labels import labels_in
+from .tables.matching import bare_id, match_slides
+from .tables.unused_columns import open_questions
+from .tables.values import commonest, why_not_classes
+from .versioning.archive import match_archived
+from .versioning.versions import pinned_version
+
+
+@dataclass(frozen=True)
+class Remark:
+    slide_id: str | None  # None where it is about the cohort as a whole
+    message: str
+    row: int | None = None  # in the lab's table
+
+    @property
+    def subject(self) -> str:
+        return " ".join(filter(None, (self.slide_id, f"(row {self.row})" if self.row else "")))
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.subject, self.message)))
+
+
+@dataclass(frozen=True)
+class Gathered:
+    rows: pd.DataFrame  # the table's usable rows, each with its slide, its facts or failure, and its side
+    sides: dict[str, str]  # of every patient that the study has ever had
+    classes: tuple[str, ...]
+    left_out: list[Remark]
+    questions: list[Remark]  # about the table as a whole; each stops a retrain
+    notes: list[str]  # what the user should know, though it stops nothing
+    leaving: list[Versioned]  # the slides of the last data version that the next would lack
+    departed: list[Versioned]  # those, and the slides that left earlier and have not come back
+    last_size: int  # the slides in the last data version
+
+
+def gather(study: Study, settle_seconds: float = 0) -> Gathered:
+    settings, ledger = study.settings, Ledger(study.work)
+    tables = open_tables(study.table)
+    found = find_slides([study.locate(settings.slides)])
+    refuse_clashes(found.slides)
+    last = versioned_slides(study.data, pinned_version(study) or "", lambda slide: ledger.digested(slide).digest)
+    history = list({slide.file: slide for slide in departed_slides(study.data) + last}.values())
+
+    table = _with_slides(study, labels_in(tables, settings.classes), found, history, settle_seconds)
+    rows = _examined(study, table[table.note == ""].reset_index(drop=True), found, ledger)
+    rows["label"] = respelled(rows.label, [*(slide.label for slide in last), *settings.classes])
+    same_patient = _patient_key_for(tables)
+    spelling = commonest(rows.patient_id, same_patient)
+    rows["patient_id"] = rows.patient_id.map(spelling)
+    twins = _twins(rows)
+    # Where no patient is named, two photographs of one field that have one label are simply of one patient.
+    for one, other in twins if tables.patient_column is None else ():
+        kept, joining = sorted(rows.patient_id[[one, other]])
+        if rows.label[one] == rows.label[other]:
+            spelling[joining] = kept
+            rows["patient_id"] = rows.patient_id.replace(joining, kept)
+    rows["twin"] = _at_odds(rows, twins)
+
+    stored = stored_sides(study.data)
+    rows["earlier_sides"] = pd.Series(earlier_sides(rows, stored, history, same_patient), dtype=object)
+    sides = assign_sides(rows, _brought_up_to_date(stored, rows, same_patient), settings.seed)
+    rows["side"] = [sides[name_key(patient)] for patient in rows.patient_id]
+
+    questions = [*open_questions(tables), why_not_classes(rows.label, settings.classes)]
+    merged = [f"patient {typed!r} is taken to be {kept!r}" for typed, kept in spelling.items() if typed != kept]
+    return Gathered(
+        rows=rows,
+        sides=sides,
+        classes=arrange_classes(rows.label, settings.classes)[0],
+        left_out=list(_left_out(study, table, found)),
+        questions=[Remark(None, question) for question in questions if question],
+        notes=doubts_about_order(rows.label, settings.classes) + merged,
+        leaving=_absent(last, rows),
+        departed=_absent(history, rows),
+        last_size=len(last),
+    )
+
+
+def _with_slides(
+    study: Study, table: pd.DataFrame, found: Found, history: Sequence[Versioned], settle_seconds: float
+) -> pd.DataFrame:
+    """A slide that has left the lab's folder but not its table is taken from the study, with its annotations."""
+    arriving = {slide for slide in found.slides if slide.changed_within(settle_seconds)}
+    ready = [slide for slide in found.slides if slide not in arriving]
+    in_lab = dict(enumerate(match_slides(table.slide_id, found.slides)))
+    slides = {index: slide for index, slide in in_lab.items() if slide and slide not in arriving}
+    slides |= match_archived(study, table[(table.note == "") & ~table.index.isin(slides)], history, ready)
+    annotated = dict(zip(slides, with_annotations(slides.values(), study.annotations), strict=True))
+    waiting = [index for index, slide in in_lab.items() if slide and index not in slides]
+    table.loc[waiting, "note"] = "is still being copied, and waits for the next run"
+    return table.assign(
+        slide=pd.Series([annotated.get(index) for index in table.index], dtype=object),
+        in_lab=pd.Series(in_lab, dtype=object),
+    )
+
+
+def _left_out(study: Study, table: pd.DataFrame, found: Found) -> Iterator[Remark]:
+    yield from (Remark(row.slide_id, row.note, row.row) for row in table[table.note != ""].itertuples())
+    listed = set(table.in_lab)
+    yield from (Remark(slide.slide_id, "has no row in the table") for slide in found.slides if slide not in listed)
+    annotations = (slide.annotations for slide in with_annotations(found.slides, study.annotations))
+    for file in sorted(set(found.others) - {study.table.path, study.table.patients, *annotations}):
+        yield Remark(None, f"{readable(str(file.relative_to(study.locate(study.settings.slides))))} is not a slide")
+
+
+def _examined(study: Study, rows: pd.DataFrame, found: Found, ledger: Ledger) -> pd.DataFrame:
+    present = {
+        row.Index: replace(row.slide, mpp=None if pd.isna(row.mpp) else row.mpp, default_mpp=study.settings.mpp)
+        for row in rows.itertuples()
+        if row.slide
+    }
+    layout = Layout(region=study.settings.region_names)
+    results = dict(zip(present, ledger.examine(list(present.values()), layout), strict=True))
+    namesakes = {slide.slide_id: slide.path for slide in found.slides}
+    outcomes: list[tuple[object, ...]] = []
+    for row in rows.itertuples():
+        if namesake := namesakes.get(bare_id(row.slide_id)):
+            missing = f"no file of that name is in that folder, though there is {readable(str(namesake))}"
+        else:
+            missing = f"no file of that name is in {study.locate(study.settings.slides)}"
+        result = results.get(row.Index, SlideError(missing))
+        if isinstance(result, SlideError):
+            outcomes.append((present.get(row.Index), None, "", str(result)))
+        else:
+            outcomes.append((*result, ""))
+    return rows.assign(**pd.DataFrame(outcomes, columns=["slide", "facts", "thumbnail", "failure"], dtype=object))
+
+
+def _patient_key_for(tables: Tables) -> Callable[[str], str]:
+    """Where each slide is declared a patient, the slides `7` and `007` are two."""
+    return patient_key if tables.patient_column else name_key
+
+
+def _twins(rows: pd.DataFrame) -> list[tuple[int, int]]:
+    """Pairs of rows whose files differ and show one picture."""
+    read = rows[rows.failure == ""]
+    owners = list(zip(read.patient_id, read.label, strict=True))
+    found = find_twins([slide.path for slide in read.slide], list(read.thumbnail), owners)
+    pairs = ((read.index[one], read.index[other]) for one, other in found)
+    return [(one, other) for one, other in pairs if rows.slide[one].digest != rows.slide[other].digest]
+
+
+def _at_odds(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> list[str | None]:
+    """For each row, a twin that has another patient or label."""
+    named = {}
+    for pair in twins:
+        one, other = rows.loc[list(pair)].itertuples()
+        if (one.patient_id, one.label) != (other.patient_id, other.label):
+            named[one.Index], named[other.Index] = (f"{row.slide_id} (row {row.row})" for row in (other, one))
+    return [named.get(index) for index in rows.index]
+
+
+def _brought_up_to_date(stored: dict[str, str], rows: pd.DataFrame, key: Callable[[str], str]) -> dict[str, str]:
+    """Give every form of a present patient's id that patient's side, or none if the patient is new."""
+    earlier = dict(zip(map(key, rows.patient_id), rows.earlier_sides, strict=True))
+    ids = {*stored, *map(name_key, rows.patient_id)}
+    return {name: sides[0] for name in ids if (sides := earlier.get(key(name), [stored.get(name)]))}
+
+
+def _absent(slides: Sequence[Versioned], rows: pd.DataFrame) -> list[Versioned]:
+    present = {mark for slide in rows.slide.dropna() for mark in (slide.slide_id.casefold(), slide.digest) if mark}
+    return [slide for slide in slides if not {slide.file.casefold(), slide.digest} & present]

@@ -1,0 +1,70 @@
+"""What is known of each file, so that one whose size and time are unchanged is not read again."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import SlideError
+from ..slides.grid import Layout
+from ..slides.pool import Readers
+from ..slides.slide import PREPROCESSING_VERSION, Facts, Slide
+from ..slides.survey import Examined, examine
+from ..utils.files import write_text
+from ..utils.hashing import digest_of
+from ..utils.logging import tracked
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "ledger.json"
+        known = json.loads(self._path.read_text(encoding="utf-8")) if self._path.exists() else {}
+        self._digests: dict[str, str] = known.get("digests", {})
+        self._facts: dict[str, dict[str, Any]] = known.get("facts", {})
+        self._thumbnails: dict[str, str] = known.get("thumbnails", {})
+
+    def digested(self, slide: Slide) -> Slide:
+        stamp = slide.stamp
+        if stamp not in self._digests:
+            self._digests[stamp] = replace(slide, digest="").with_digest().digest
+        return replace(slide, digest=self._digests[stamp])
+
+    def known_digest(self, slide: Slide) -> str:
+        """Return "" rather than read the slide."""
+        return self._digests.get(slide.stamp, "")
+
+    def copied(self, copy: Slide) -> None:
+        self._digests[copy.stamp] = copy.digest
+
+    def examine(self, slides: Sequence[Slide], layout: Layout) -> list[Examined | SlideError]:
+        """Each slide with its digest, and its facts. Failures are not remembered, since their cause may pass."""
+        stamps = {slide.path: slide.stamp for slide in slides}
+        slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
+        results: dict[Slide, Examined | SlideError] = {
+            slide: Examined(slide, Facts(**facts), self._thumbnails[slide.digest])
+            for slide in slides
+            if slide.digest in self._thumbnails and (facts := self._facts.get(_key(slide, layout)))
+        }
+        unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
+        try:
+            with Readers() as readers:
+                found = tracked("Checking slides", readers.map(examine, unknown, layout), unknown)
+                for slide, result in zip(unknown, found, strict=True):
+                    results[slide] = result
+                    if not isinstance(result, SlideError):
+                        self._digests[stamps[slide.path]] = result.slide.digest
+                        self._facts[_key(result.slide, layout)] = asdict(result.facts)
+                        self._thumbnails[result.slide.digest] = result.thumbnail
+        finally:
+            if unknown:
+                self.save()
+        return [results[slide] for slide in slides]
+
+    def save(self) -> None:
+        known = {"digests": self._digests, "facts": self._facts, "thumbnails": self._thumbnails}
+        write_text(self._path, json.dumps(known))
+
+
+def _key(slide: Slide, layout: Layout) -> str:
+    return digest_of(slide.digest, *slide.stated, asdict(layout), PREPROCESSING_VERSION)

@@ -1,0 +1,110 @@
+"""Brings data/ into line with a cohort that has passed validation. The lab's own files are only read."""
+
+import os
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+from dvc_objects.fs.system import reflink
+
+from ..errors import SlideopsError
+from ..slides.slide import Slide
+from ..utils.files import remove, require_room, write_text, written
+from ..utils.logging import log, tracked
+from ..utils.names import readable
+from .assemble import Gathered
+from .dataset import (
+    ANNOTATIONS,
+    DEPARTED,
+    FORMAT,
+    FORMAT_VERSION,
+    LABELS,
+    SLIDES,
+    SPLITS,
+    slide_id_at,
+    versioned_slides,
+)
+from .file_index import Ledger
+from .study import Study
+from .versioning.archive import recovery_folder
+
+
+def take_in(cohort: Gathered, study: Study) -> None:
+    data, ledger = study.data, Ledger(study.work)
+    rows = cohort.rows.sort_values("slide_id")
+    earlier = {slide.file for slide in versioned_slides(data, "", ledger.known_digest) + cohort.departed}
+    copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide}
+    stale = [slide for slide, copy in copies.items() if not _is_current(copy, ledger)]
+    size = sum(slide.bytes for slide in stale)
+    require_room(data.parent, size, f"Versioning {len(stale)} slide(s)", "move the study to a larger disk")
+    notes = {s.annotations: data / ANNOTATIONS / f"{s.slide_id}{s.annotations.suffix}" for s in copies if s.annotations}
+    for original, copy in notes.items():
+        if not (copy.exists() and copy.read_bytes() == original.read_bytes()):
+            _copy(original, copy)
+    try:
+        for slide in tracked("Copying slides", stale, stale):
+            _copy_slide(slide, copies[slide], ledger)
+    finally:
+        ledger.save()
+
+    labels = rows[["slide_id", "patient_id", "label", "site"]].assign(
+        split=rows.side, mpp=[repr(facts.mpp) for facts in rows.facts], file=[slide.slide_id for slide in rows.slide]
+    )
+    splits = pd.DataFrame(sorted(cohort.sides.items()), columns=["patient", "split"])
+    write_text(data / FORMAT, f"{FORMAT_VERSION}\n")
+    _write_table(data / SPLITS, splits)
+    if cohort.departed:  # before the labels, which are the only other record of these slides
+        _write_table(data / DEPARTED, pd.DataFrame(cohort.departed).sort_values("file"))
+    _write_table(data / LABELS, labels)
+    if not cohort.departed:
+        remove(data / DEPARTED)
+    kept = {*notes.values(), *(file for copy in copies.values() for file in copy.files)}
+    _clear_others(study, kept, earlier | {slide.slide_id for slide in copies})
+    remove(recovery_folder(study))
+
+
+def _write_table(path: Path, table: pd.DataFrame) -> None:
+    write_text(path, table.to_csv(index=False, lineterminator="\n"))
+
+
+def _clear_others(study: Study, kept: set[Path], known: set[str]) -> None:
+    """What has left the table leaves this version, and earlier ones still hold it. None holds what a user put here."""
+    aside = study.work / "set-aside" / f"{datetime.now(UTC):%Y-%m-%d_%H%M%S}"
+    files = [file for folder in (SLIDES, ANNOTATIONS) for file in (study.data / folder).rglob("*") if file.is_file()]
+    for file in set(files) - kept:
+        name = file.relative_to(study.data)
+        if slide_id_at(name) in known:
+            remove(file)
+        else:
+            os.renames(file, aside / name)
+            log.warning(f"{file} is not the study's, and was moved to {aside}. Slides belong in the lab's folder.")
+
+
+def _copy_of(slide: Slide, folder: Path) -> Slide:
+    """A slide of several files gets a folder, which is also what names a DICOM slide."""
+    if slide.parts or slide.path.suffix.lower() == ".dcm":
+        folder /= slide.slide_id
+    first, *rest = (folder / readable(str(file.relative_to(slide.path.parent))) for file in slide.files)
+    return replace(slide, path=first, parts=tuple(rest))
+
+
+def _is_current(copy: Slide, ledger: Ledger) -> bool:
+    return all(file.exists() for file in copy.files) and ledger.digested(copy).digest == copy.digest
+
+
+def _copy_slide(slide: Slide, copy: Slide, ledger: Ledger) -> None:
+    for original, file in zip(slide.files, copy.files, strict=True):
+        _copy(original, file)
+    if ledger.digested(slide).digest != slide.digest:
+        raise SlideopsError(f"{slide.path} changed after it was checked. Run again once it has been copied in full.")
+    ledger.copied(copy)
+
+
+def _copy(original: Path, copy: Path) -> None:
+    with written(copy) as partial:
+        try:
+            reflink(str(original), str(partial))
+        except OSError:  # this file system cannot share blocks between files
+            shutil.copyfile(original, partial)

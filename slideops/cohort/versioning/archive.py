@@ -1,0 +1,53 @@
+"""The slides that the lab no longer has and the study does: in data/, or in an earlier version."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ...errors import SlideopsError
+from ...slides.slide import Slide
+from ...utils.logging import log
+from ...utils.names import patient_key
+from ..dataset import SLIDES, Versioned, stored_slides
+from ..study import Study
+from ..tables.matching import folders_in, match_slides
+from .versions import export_slides
+
+
+def match_archived(
+    study: Study, rows: pd.DataFrame, history: Sequence[Versioned], in_lab: Sequence[Slide]
+) -> dict[int, Slide]:
+    """Find a slide for each of these rows that can have one. The lab's file of the same id takes a slide's place."""
+    stored = {slide.slide_id: slide for slide in stored_slides(study.data)}
+    known = {slide.file: slide for slide in history}
+    candidates = [
+        Slide(name, study.data / SLIDES / name, folders=folders_in(known[name].slide_id) if name in known else ())
+        for name in sorted((stored.keys() | known.keys()) - {slide.slide_id for slide in in_lab})
+    ]
+    matched = {}
+    lost = dict[str, dict[int, str]]()
+    for row, slide in zip(rows.itertuples(), match_slides(rows.slide_id, candidates), strict=True):
+        if slide and slide.slide_id in stored:
+            matched[row.Index] = stored[slide.slide_id]
+        # For another patient, the row is of a new slide that has the name of an old one and has yet to arrive.
+        elif slide and patient_key(known[slide.slide_id].patient_id) == patient_key(row.patient_id):
+            lost.setdefault(known[slide.slide_id].version, {})[row.Index] = slide.slide_id
+    for version, names in lost.items():
+        recovered = _recovered(study, version, set(names.values()))
+        matched |= {index: recovered[name] for index, name in names.items() if name in recovered}
+    return matched
+
+
+def recovery_folder(study: Study) -> Path:
+    """Slides wait here between validation and the next data version."""
+    return study.work / "recovered"
+
+
+def _recovered(study: Study, version: str, names: set[str]) -> dict[str, Slide]:
+    folder = recovery_folder(study) / version
+    try:
+        export_slides(study, version, names, folder)
+    except SlideopsError as error:
+        log.warning(f"{len(names)} archived slide(s) could not be brought back. {error}")
+    return {slide.slide_id: slide for slide in stored_slides(folder)}

@@ -1,0 +1,127 @@
+"""Metrics count cases. Each takes any number of weightings at once, which is how patients are bootstrapped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Scores = NDArray[np.float64]  # a method's outputs, on the last axis; for classes, log-probabilities up to a constant
+
+HEADLINE = ("accuracy", "balanced_accuracy", "auroc")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A model's answers on labelled cases."""
+
+    classes: Sequence[str]
+    labels: Integers
+    predictions: Integers  # may be len(classes), for a case that got no answer among these classes
+    probabilities: Floats
+    patients: NDArray[np.str_]
+
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "Outcomes":
+        return Outcomes(self.classes, *(column[rows] for column in self._columns))
+
+    def __add__(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(self.classes, *map(np.concatenate, zip(self._columns, other._columns, strict=True)))
+
+    @property
+    def _columns(self) -> list[NDArray[Any]]:
+        return [self.labels, self.predictions, self.probabilities, self.patients]
+
+    def confusion(self, weights: Floats | None = None) -> Floats:
+        """..., true class, called class; the last column counts cases with no answer."""
+        count = len(self.classes)
+        cells = np.eye(count * (count + 1))[self.labels * (count + 1) + self.predictions]
+        totals = cells.sum(axis=0) if weights is None else weights @ cells
+        return np.asarray(totals.reshape(*totals.shape[:-1], count, count + 1))
+
+
+def measure(outcomes: Outcomes, weights: Floats | None = None) -> dict[str, Floats]:
+    """Every metric by name; `name/class` is for one class against the rest. Undefined values are NaN."""
+    weights = np.ones(len(outcomes.labels)) if weights is None else weights
+    confusion = outcomes.confusion(weights)
+    hits = np.diagonal(confusion, axis1=-2, axis2=-1)
+    actual, called, total = confusion.sum(-1), confusion.sum(-2)[..., :-1], confusion.sum((-1, -2))[..., None]
+    rejections = total - actual - called + hits
+    with np.errstate(invalid="ignore", divide="ignore"):
+        by_class = {
+            "sensitivity": hits / actual,
+            "specificity": rejections / (total - actual),
+            "precision": hits / called,
+            "f1": 2 * hits / (actual + called),
+            "predicted_prevalence": called / total,
+            "one_vs_rest_accuracy": (hits + rejections) / total,
+            "auroc": np.stack(
+                [auroc(outcomes.labels == c, p, weights) for c, p in enumerate(outcomes.probabilities.T)], axis=-1
+            ),
+        }
+        # A mean over fewer classes is another measure, so a weighting that lacks one of them has none.
+        present = np.bincount(outcomes.labels, minlength=len(outcomes.classes)) > 0
+        overall = {
+            "accuracy": hits.sum(-1) / total[..., 0],
+            "balanced_accuracy": by_class["sensitivity"][..., present].sum(-1) / present.sum(),
+            "auroc": by_class["auroc"][..., present].sum(-1) / present.sum(),
+            "one_vs_rest_accuracy": by_class["one_vs_rest_accuracy"].mean(-1),
+        }
+    return overall | {
+        f"{name}/{label}": values[..., index]
+        for name, values in by_class.items()
+        for index, label in enumerate(outcomes.classes)
+    }
+
+
+def summary(outcomes: Outcomes) -> dict[str, float | None]:
+    return {name: None if np.isnan(value) else float(value) for name, value in measure(outcomes).items()}
+
+
+def why_undefined(outcomes: Outcomes) -> str:
+    absent = [label for index, label in enumerate(outcomes.classes) if index not in outcomes.labels]
+    return f"No case is labelled {' or '.join(absent)}, so the metrics that need one are undefined." if absent else ""
+
+
+def auroc(positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> Floats:
+    """The chance that a positive case outscores a negative one, with ties counting half."""
+    if not len(scores):
+        return np.full(weights.shape[:-1], np.nan)
+    order = np.argsort(scores)
+    ties = np.unique(scores[order], return_index=True)[1]
+    above, below = (np.add.reduceat((weights * side)[..., order], ties, axis=-1) for side in (positive, ~positive))
+    return np.asarray((above * (below.cumsum(-1) - below / 2)).sum(-1) / (above.sum(-1) * below.sum(-1)))
+
+
+def roc_curve(positive: NDArray[np.bool_], scores: Floats) -> tuple[Floats, Floats]:
+    """False and true positive rates, as the threshold falls."""
+    thresholds = np.append(np.inf, np.unique(scores)[::-1])
+    false, true = (1 - np.searchsorted(np.sort(s), thresholds) / len(s) for s in (scores[~positive], scores[positive]))
+    return false, true
+
+
+def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) -> Floats:
+    """For each class, the mean gap between its probability and how often it is the label, over equal bins."""
+    binned = np.minimum(probabilities * bins, bins - 1).astype(int)
+    excess = probabilities - np.eye(probabilities.shape[1])[labels]
+    gaps = [np.abs(np.bincount(own, gap)).sum() for own, gap in zip(binned.T, excess.T, strict=True)]
+    return np.asarray(np.divide(gaps, len(labels)))
+
+
+_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auroc": "AUROC"}
+Figures = dict[str, float | int | str | None]
+
+
+def figures(outcomes: Outcomes) -> Figures:
+    measured = summary(outcomes)
+    counts = {"cases": len(outcomes.labels), "patients": len(set(outcomes.patients))}
+    return {name: measured[name] for name in HEADLINE} | counts | {"note": why_undefined(outcomes)}
+
+
+def in_words(values: Figures) -> str:
+    shown = ", ".join(
+        f"{_NAMES[name]} {'undefined' if values[name] is None else f'{values[name]:.3f}'}" for name in HEADLINE
+    )
+    return f"{shown} on {values['cases']} cases from {values['patients']} patients. {values['note']}".strip()

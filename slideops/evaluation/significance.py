@@ -1,0 +1,83 @@
+"""The rules of promotion. Every test takes whole patients, and the comparison is paired."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from .metrics import Floats, Outcomes
+
+BETTER_P = 0.12  # one-sided: an equal challenger is promoted at most this often
+WORSE_P = 0.05  # for a class's loss of sensitivity
+CHANCE_P = 0.01
+FEW_PATIENTS = 30  # below this, out-of-fold predictions join the held-out ones against chance
+_DRAWS = 20_000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    promote: bool
+    reason: str
+    evidence: dict[str, float] = field(default_factory=dict)
+
+
+def beats_champion(challenger: Outcomes, champion: Outcomes, margin: float) -> Verdict:
+    """Both on the same cases. The measure is balanced accuracy."""
+    labels, patients = challenger.labels, np.unique(challenger.patients, return_inverse=True)[1]
+    count = len(set(patients))
+    if 0.5**count > BETTER_P:
+        return Verdict(False, f"{count} held-out patient(s) are too few to tell two models apart", {"patients": count})
+    present = np.unique(labels)
+    gained = (challenger.predictions == labels).astype(float) - (champion.predictions == labels)
+    gains = np.zeros((count, len(challenger.classes)))  # each patient's part in the change of each sensitivity
+    np.add.at(gains, (patients, labels), gained / np.bincount(labels)[labels])
+    overall = gains[:, present].mean(axis=1)
+    gain, p = float(overall.sum()), _sign_flip_p(overall)
+    differing = int(np.count_nonzero(overall))
+    evidence = {"patients": count, "patients_that_differ": differing, "gain": gain, "p": p}
+    change = f"balanced accuracy {100 * gain:+.1f} points on {count} held-out patients (p = {p:.3f})"
+    for index in present:
+        name, loss = challenger.classes[index], -gains[:, index].sum()
+        evidence[f"sensitivity_change/{name}"] = -loss
+        if loss > margin + 1e-9 and _sign_flip_p(-gains[:, index]) <= WORSE_P:
+            return Verdict(False, f"sensitivity for {name} falls by {100 * loss:.1f} points; {change}", evidence)
+    if p <= BETTER_P:
+        return Verdict(True, f"it beats the champion: {change}", evidence)
+    if 0.5**differing > BETTER_P:
+        differ = f"they differ on {differing} of {count}"
+        return Verdict(False, f"held-out patients are too few to tell the two models apart: {differ}", evidence)
+    return Verdict(False, f"it does not beat the champion: {change}", evidence)
+
+
+def beats_chance(outcomes: Outcomes, source: str) -> Verdict:
+    """A permutation test of AUROC, in which a patient's slides of one label count once."""
+    patients = np.unique(outcomes.patients, return_inverse=True)[1]
+    units, unit_of = np.unique(np.column_stack([patients, outcomes.labels]), axis=0, return_inverse=True)
+    labels, classes = units[:, 1], np.unique(outcomes.labels)
+    if len(classes) < 2:
+        return Verdict(False, f"{source} hold fewer than two classes, so nothing shows that it beats chance")
+    means = np.stack([np.bincount(unit_of, p) / np.bincount(unit_of) for p in outcomes.probabilities.T], axis=1)
+    ranks = pd.DataFrame(means).rank().to_numpy()
+
+    def area(labelling: Floats) -> Floats:
+        """By the mean rank of each class's own probability."""
+        own = [
+            ((labelling == c) @ ranks[:, c] / (n := (labels == c).sum()) - (n + 1) / 2) / (len(labels) - n)
+            for c in classes
+        ]
+        return np.asarray(np.mean(own, axis=0))
+
+    rng = np.random.default_rng(0)
+    shuffled = np.concatenate([area(rng.permuted(np.tile(labels, (200, 1)), axis=1)) for _ in range(25)])
+    observed = float(area(labels))
+    p = float((np.count_nonzero(shuffled >= observed - 1e-12) + 1) / (len(shuffled) + 1))
+    finding = f"AUROC {observed:.3f} by patient on {source} (p = {p:.4f})"
+    evidence = {"patients": len(set(patients)), "auroc": observed, "p": p}
+    return Verdict(p <= CHANCE_P, f"it {'beats' if p <= CHANCE_P else 'does not beat'} chance: {finding}", evidence)
+
+
+def _sign_flip_p(gains: Floats) -> float:
+    """The chance of a total this high, were each patient as likely to favour either model."""
+    sizes, counts = np.unique(np.abs(gains[gains != 0]).round(12), return_counts=True)
+    favouring = np.random.default_rng(0).binomial(counts, 0.5, (_DRAWS, len(sizes)))
+    return float(np.mean((2 * favouring - counts) @ sizes >= gains.sum() - 1e-9))

@@ -1,0 +1,57 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..settings import FeatureSettings
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_for(settings: FeatureSettings) -> torch.device:
+    return torch.device("cpu") if settings.precision == "int8" else best_device()
+
+
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def fastest_float(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if has_bf16(device) else torch.float32
+
+
+@contextmanager
+def pinned(memory: NDArray[np.uint8]) -> Iterator[None]:
+    """Lets the GPU fetch from this memory directly, at the full rate of its bus."""
+    runtime = torch.cuda.cudart()
+    torch.cuda.check_error(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
+    try:
+        yield
+    finally:
+        runtime.cudaHostUnregister(memory.ctypes.data)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def finish_work(device: torch.device) -> None:
+    """Wait for what this thread has queued, asleep: the usual wait spins on a core that a reader could use."""
+    if device.type == "cuda":
+        event = torch.cuda.Event(blocking=True)
+        event.record()
+        event.synchronize()

@@ -1,0 +1,115 @@
+"""Reading a feature file: one HDF5 file for each slide and cell size."""
+
+import json
+import math
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import refuse_newer
+from ..slides.grid import Grid
+from ..slides.slide import Facts
+from ..utils.files import written
+from .settings import FeatureSettings
+
+FORMAT_VERSION = 1
+_CELLS_TO_A_WRITE = 4096
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Of the cells of one feature file."""
+
+    coords: NDArray[np.int64]  # x, y at level 0
+    places: NDArray[np.int64]  # row, column
+    side: int  # level-0 pixels
+
+
+@dataclass(frozen=True)
+class Bag(Positions):
+    features: NDArray[np.floating]
+
+
+def read_bag(path: Path) -> Bag:
+    with opened(path) as file:
+        return Bag(**vars(_positions_in(file)), features=file["features"][:])
+
+
+def read_positions(path: Path) -> Positions:
+    with opened(path) as file:
+        return _positions_in(file)
+
+
+def read_sample(path: Path, cells: int) -> NDArray[np.floating]:
+    """The features of at most that many evenly spaced cells."""
+    with opened(path) as file:
+        features = file["features"]
+        return np.asarray(features[:: math.ceil(len(features) / cells)])
+
+
+def read_mean(path: Path) -> NDArray[np.float32]:
+    with opened(path) as file:
+        return np.asarray(file["mean"])
+
+
+def read_facts(path: Path) -> Facts:
+    with opened(path) as file:
+        return Facts(**json.loads(file.attrs["facts"]))
+
+
+def opened(path: Path) -> h5py.File:
+    file = h5py.File(path, "r", locking=False)
+    refuse_newer(path, file.attrs.get("format_version", 0), FORMAT_VERSION)
+    return file
+
+
+def _positions_in(file: h5py.File) -> Positions:
+    coords = file["coords"]
+    return Positions(coords[:], file["places"][:], int(coords.attrs["patch_size_level0"]))
+
+
+class FeatureWriter:
+    """Takes a slide's features as they come, so that memory does not grow with the slide."""
+
+    def __init__(self, path: Path, key: str, settings: FeatureSettings, facts: Facts, grid: Grid) -> None:
+        self._stack = ExitStack()
+        self._file = file = self._stack.enter_context(
+            h5py.File(self._stack.enter_context(written(path)), "w", locking=False)
+        )
+        file.attrs.update(
+            format_version=FORMAT_VERSION, key=key, settings=settings.model_dump_json(), facts=json.dumps(asdict(facts))
+        )
+        file["coords"], file["places"] = grid.coords, grid.places
+        file["coords"].attrs["patch_size_level0"] = grid.level0_side
+        self._cells, self._dtype = len(grid), settings.stored_as
+        self._waiting: list[NDArray[np.float32]] = []
+        self._received = self._written = 0
+
+    def append(self, features: NDArray[np.float32]) -> None:
+        self._waiting.append(features)
+        self._received += len(features)
+        if self._received == self._cells or self._received - self._written >= _CELLS_TO_A_WRITE:
+            self._flush()
+
+    def commit(self) -> None:
+        assert self._written == self._cells
+        self._file["mean"] = (self._sum / self._cells).astype(np.float32)
+        self._stack.close()
+
+    def discard(self) -> None:
+        self._stack.__exit__(InterruptedError, InterruptedError(), None)
+
+    def _flush(self) -> None:
+        import torch
+
+        features = torch.from_numpy(np.concatenate(self._waiting))  # PyTorch converts far faster than NumPy or HDF5
+        if not self._written:
+            self._features = self._file.create_dataset("features", (self._cells, features.shape[1]), self._dtype)
+            self._sum = np.zeros(features.shape[1])
+        self._features[self._written : self._received] = features.to(getattr(torch, self._dtype)).numpy()
+        self._sum += features.sum(0).numpy()
+        self._waiting, self._written = [], self._received

@@ -1,0 +1,125 @@
+"""A linear classifier of a few numbers for each case, kept as its coefficients."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from torch import Tensor
+
+from ...errors import SlideopsError
+from ...evaluation.metrics import Floats, Integers, Scores
+from ...utils.settings import Settings
+from ..finetune.tissue_grid import Footprint
+from ..method import Case, Context, Heat, Method, Prediction
+from ..params import LinearParams
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+L = TypeVar("L", bound=LinearParams)
+
+_UNSEEN = 5.0  # how far below the others a member puts a class of which it saw no case
+
+
+class Linear(Method[L]):
+    @abstractmethod
+    def _describe(self, cases: Sequence[Case]) -> Floats:
+        """case, feature."""
+
+    def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        features, labels = self._describe(cases), np.array([case.label for case in cases])
+        shape = (int(folds.max()) + 1, len(self.context.classes))
+        self._slopes, self._biases = np.zeros((*shape, features.shape[1])), np.zeros(shape)
+        self._seen = np.zeros(shape, bool)
+        for member in range(shape[0]):
+            self._fit_member(member, features[folds != member], labels[folds != member])
+        yield self._scores(features)[np.arange(len(cases)), folds]
+
+    def predict(self, case: Case) -> Prediction:
+        return Prediction(self._scores(self._describe([case]))[0].mean(axis=0), even_heats(case, self.context))
+
+    def state(self) -> "dict[str, Tensor]":
+        import torch
+
+        return {name: torch.tensor(getattr(self, f"_{name}")) for name in ("slopes", "biases", "seen")}
+
+    def restore(self, state: "dict[str, Tensor]") -> None:
+        self._slopes, self._biases, self._seen = (state[name].numpy() for name in ("slopes", "biases", "seen"))
+
+    def _scores(self, features: Floats) -> Scores:
+        """case, member, class."""
+        scores: Scores = np.einsum("nf,mcf->nmc", features, self._slopes) + self._biases
+        return np.asarray(np.where(self._seen, scores, scores.min(axis=-1, keepdims=True) - _UNSEEN))
+
+    def _fit_member(self, member: int, features: Floats, labels: Integers) -> None:
+        seen, c = np.unique(labels), self.params.c
+        self._seen[member, seen] = True
+        if len(seen) < 2:
+            return
+        classifier = {
+            "lda": LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=np.full(len(seen), 1 / len(seen))),
+            "logistic": LogisticRegression(C=c, class_weight="balanced", max_iter=2000),
+            "svm": LinearSVC(C=c, class_weight="balanced", dual=False, max_iter=10_000),
+        }[self.params.classifier]
+        scaler = StandardScaler().fit(features)
+        classifier.fit(scaler.transform(features), labels)
+        slopes = classifier.coef_ / scaler.scale_
+        rows = seen[-len(slopes) :]  # two classes have one row, which is the second's against the first
+        self._slopes[member, rows], self._biases[member, rows] = slopes, classifier.intercept_ - slopes @ scaler.mean_
+
+
+def even_heats(case: Case, context: Context) -> list[Heat]:
+    """For a method that looks at no place more than another."""
+    footprints = map(Footprint.of, case.slides)
+    return [footprint.heat(np.ones((len(footprint.coords), len(context.classes)))) for footprint in footprints]
+
+
+class Majority(Method[Settings]):
+    def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        # One answer for all folds: the other folds are poorest in just what a member's own fold is richest in.
+        commonest = np.bincount([case.label for case in cases]).argmax()
+        self._scores = np.eye(len(self.context.classes))[np.full(folds.max() + 1, commonest)]
+        yield self._scores[folds]
+
+    def predict(self, case: Case) -> Prediction:
+        return Prediction(self._scores.mean(axis=0), even_heats(case, self.context))
+
+    def state(self) -> dict[str, Tensor]:
+        return {"scores": torch.tensor(self._scores)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._scores = state["scores"].numpy()
+
+
+class MeanColour(Linear[LinearParams]):
+    def _describe(self, cases: Sequence[Case]) -> Floats:
+        facts = ([slide.facts for slide in case.slides] for case in cases)
+        return np.stack([np.average([f.colour for f in own], 0, [f.cells for f in own]) for own in facts])
+
+
+class Site(Linear[LinearParams]):
+    def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        self._sites = sorted({case.site for case in cases} - {""})
+        if not self._sites:
+            raise SlideopsError(
+                "The recipe 'site' predicts from the site alone, and no case has one. "
+                "Add a `site` column to the label table, or choose another recipe."
+            )
+        return super().fit(cases, folds)
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"sites": torch.tensor(list(json.dumps(self._sites).encode()), dtype=torch.uint8)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        super().restore(state)
+        self._sites = json.loads(state["sites"].numpy().tobytes())
+
+    def _describe(self, cases: Sequence[Case]) -> Floats:
+        return np.array([[case.site == site for site in self._sites] for case in cases], float)

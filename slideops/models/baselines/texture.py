@@ -1,0 +1,51 @@
+"""The texture baselines of Czyzewski et al. 2021."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from scipy.special import softmax
+
+from ...errors import SlideError
+from ...evaluation.metrics import Floats
+from ...features.store import Embedded
+from ...slides.readers.base import Box
+from ...utils.parallel import ahead
+from ..finetune.crops import PixelMethod, result_of
+from ..finetune.tissue_grid import Footprint
+from ..method import Case, Prediction
+from ..params import TextureParams
+from .cooccurrence import read_texture, texture_features
+from .linear import Linear
+
+Reading = tuple[Footprint, Floats, Floats]  # the cells that were read, their pairs, and the features of each
+
+
+class Texture(PixelMethod[TextureParams], Linear[TextureParams]):
+    def predict(self, case: Case) -> Prediction:
+        readings = list(self._read(case.slides))
+        heats = [cells.heat(softmax(self._scores(features).mean(axis=1), axis=1)) for cells, _, features in readings]
+        return Prediction(self._scores(_joined(readings)[None])[0].mean(axis=0), heats)
+
+    def _describe(self, cases: Sequence[Case]) -> Floats:
+        readings = self._read(slide for case in cases for slide in case.slides)
+        return np.stack([_joined(islice(readings, len(case.slides))) for case in cases])
+
+    def _read(self, slides: Iterable[Embedded]) -> Iterator[Reading]:
+        for cells, future in ahead(map(self._submit, slides), self._readers.count):
+            yield cells, *result_of(future, cells.slide)
+
+    def _submit(self, slide: Embedded) -> tuple[Footprint, Future[tuple[Floats, Floats] | SlideError]]:
+        params, whole = self.params, Footprint.of(slide)
+        rows = np.linspace(0, len(whole.coords) - 1, min(params.cells, len(whole.coords))).round().astype(int)
+        cells, facts = replace(whole, coords=whole.coords[rows], places=whole.places[rows]), whole.facts
+        # Cells stop at the image's edge, where padding would count as texture.
+        sizes = np.minimum(cells.side, (facts.width, facts.height) - cells.coords)
+        boxes = [Box(*box) for box in np.hstack([cells.coords, sizes]).tolist()]
+        return cells, self._readers.submit(read_texture, slide.slide.path, boxes, facts.mpp / params.mpp, params.levels)
+
+
+def _joined(readings: Iterable[Reading]) -> Floats:
+    return np.array(list(texture_features(np.sum([pairs for _, pairs, _ in readings], axis=0)).values()))

@@ -1,0 +1,118 @@
+"""What to cut out of a slide for a network, and the reading of it."""
+
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from ...errors import SlideError
+from ...evaluation.metrics import Floats, Integers
+from ...slides.pixels import read_box, read_squares
+from ...slides.pool import Readers
+from ...slides.readers.base import Box, Pixels
+from ...slides.slide import Slide
+from ...utils.parallel import ahead
+from ..method import Method, P
+
+T = TypeVar("T")
+TURNS = 8  # four quarter turns, each also mirrored
+
+
+@dataclass(frozen=True)
+class Squares:
+    slide: Slide
+    centres: Floats  # x, y at level 0
+    places: Integers  # row, column
+    side: float
+    angle: float = 0.0  # degrees
+    turn: int = 0
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def __getitem__(self, rows: slice | Integers) -> "Squares":
+        return replace(self, centres=self.centres[rows], places=self.places[rows])
+
+    @property
+    def corners(self) -> Integers:
+        return np.rint(self.centres - self.side / 2).astype(np.int64)
+
+    def one_by_one(self, count: int, rng: np.random.Generator) -> list["Squares"]:
+        """Drawn at random, with none twice until all have been, and each turned at random."""
+        rows = np.resize(rng.permutation(len(self)), count)
+        return [replace(self[row : row + 1], turn=int(rng.integers(TURNS))) for row in rows]
+
+    def submit(self, readers: Readers, px: int) -> Future[Pixels | SlideError]:
+        return readers.submit(read_squares, self.slide.path, self.centres, self.side, px, self.angle)
+
+
+@dataclass(frozen=True)
+class Whole:
+    """One box, stretched to a square."""
+
+    slide: Slide
+    box: Box
+    turn: int = 0
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, rows: slice) -> "Whole":
+        return self
+
+    @property
+    def places(self) -> Integers:
+        return np.zeros((1, 2), np.int64)
+
+    def submit(self, readers: Readers, px: int) -> Future[Pixels | SlideError]:
+        return readers.submit(read_box, self.slide.path, self.box, px, px)
+
+
+Cut = Squares | Whole
+
+
+def chunks_of(cuts: Iterable[Cut], size: int) -> list[list[Cut]]:
+    """The same images in the same order, at most `size` to a chunk."""
+    chunks: list[list[Cut]] = []
+    room = 0
+    for part in (cut[start : start + size] for cut in cuts for start in range(0, len(cut), size)):
+        if len(part) > room:
+            chunks.append([])
+            room = size
+        chunks[-1].append(part)
+        room -= len(part)
+    return chunks
+
+
+def read_chunks(chunks: Iterable[Sequence[Cut]], readers: Readers, px: int) -> Iterator[Pixels]:
+    """image, row, column, RGB. Only a few chunks are ever in memory."""
+    submitted = ([(cut, cut.submit(readers, px)) for cut in chunk] for chunk in chunks)
+    for chunk in ahead(submitted, readers.count):
+        yield np.concatenate([_turned(result_of(future, cut.slide), cut.turn) for cut, future in chunk])
+
+
+def result_of(future: Future[T | SlideError], slide: Slide) -> T:
+    result = future.result()
+    if isinstance(result, SlideError):
+        raise SlideError(f"{slide.slide_id}: {result}")
+    return result
+
+
+def _turned(pixels: Pixels, turn: int) -> Pixels:
+    images = np.rot90(pixels.reshape(-1, *pixels.shape[-3:]), turn, axes=(1, 2))
+    return images[:, ::-1] if turn >= TURNS // 2 else images
+
+
+class PixelMethod(Method[P]):
+    needs_pixels = True
+
+    @cached_property
+    def _readers(self) -> Readers:
+        """They last as long as the method, since starting one takes longer than scoring a photo."""
+        readers = Readers()
+        weakref.finalize(self, readers.__exit__)
+        return readers

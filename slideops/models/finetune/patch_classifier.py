@@ -1,0 +1,138 @@
+"""A ResNet that classifies squares one by one, and a rule from its answers to the case's."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar, get_args
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from ...evaluation.calibration import balanced_loss
+from ...evaluation.metrics import Floats, Integers, Scores
+from ..method import Case, Heat, Prediction
+from ..params import Aggregation, PatchParams, WindowParams
+from .aggregation import aggregate, fit_thresholds, most_severe
+from .crops import Squares
+from .tissue_grid import Footprint, downscaling_of
+from .trainer import Example, Tuned
+
+V = TypeVar("V", PatchParams, WindowParams)
+
+
+class Voting(Tuned[V]):
+    """One training serves every rule. Each member takes its rule and thresholds from the folds that are not its own."""
+
+    @property
+    @abstractmethod
+    def _rules(self) -> dict[str, bool]:
+        """Each rule's name, and whether it has thresholds."""
+
+    @property
+    @abstractmethod
+    def _allowed(self) -> Sequence[str]:
+        """The rules that a member may take."""
+
+    @abstractmethod
+    def _evidence(self, logits: Floats) -> Floats:
+        """square, class → rule, class."""
+
+    @abstractmethod
+    def _squares(self, footprint: Footprint) -> Squares:
+        """Those that are scored."""
+
+    @abstractmethod
+    def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]: ...
+
+    def _applies(self, rule: str) -> bool:
+        """Thresholds find the most severe class. Between two classes it makes no difference which that is."""
+        return not self._rules[rule] or self.context.ordered or len(self.context.classes) == 2
+
+    def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
+        members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
+        allowed = list(filter(self._applies, self._allowed))
+        if not allowed:
+            self.context.require_order("This aggregation")
+        self._train(self._examples(cases, folds), members)
+        logits = (self._look(case, fold)[1][0] for case, fold in zip(cases, folds, strict=True))
+        found = [(self._evidence(own), np.mean(own.argmax(axis=1) > 0)) for own in logits]
+        evidence: Floats = np.stack([own for own, _ in found])
+        self._shares: Floats = np.array([share for _, share in found])
+        names = list(self._rules)
+        self._thresholds, self._chosen = np.zeros((members, *evidence.shape[1:])), np.zeros(members, np.int64)
+        scores = np.empty_like(evidence)
+        # A class that lies in one fold was scored by a member that never saw it, which says nothing of a threshold.
+        learnt = np.array([len(set(folds[labels == label])) > 1 for label in range(labels.max() + 1)])[labels]
+        for member in range(members):
+            own = folds == member
+            others = ~own & learnt if learnt.any() else ~own
+            for rule in np.flatnonzero(list(self._rules.values())):
+                self._thresholds[member, rule] = fit_thresholds(evidence[others, rule], labels[others])
+            ruled = self._ruled(evidence, member)
+            losses = {rule: balanced_loss(ruled[others, rule], labels[others]) for rule in map(names.index, allowed)}
+            self._chosen[member], scores[own] = min(losses, key=losses.__getitem__), ruled[own]
+        self._variants = {name: scores[:, rule] for rule, name in enumerate(names) if self._applies(name)}
+        yield scores[np.arange(len(cases)), self._chosen[folds]]
+
+    def predict(self, case: Case) -> Prediction:
+        grids, logits = self._look(case, None)
+        scores = [self._ruled(self._evidence(own), member)[self._chosen[member]] for member, own in enumerate(logits)]
+        probabilities = softmax(logits, axis=-1).mean(axis=0).astype(np.float32)
+        values = np.split(probabilities, np.cumsum([len(grid) for grid in grids])[:-1])
+        heats = [Heat(grid.corners, round(grid.side), own) for grid, own in zip(grids, values, strict=True)]
+        return Prediction(np.mean(scores, axis=0), heats)
+
+    def variants(self) -> dict[str, Scores]:
+        return self._variants
+
+    def shares(self) -> Floats:
+        return self._shares
+
+    def downscaling(self, case: Case) -> float:
+        return downscaling_of(case, self.params.side_um, self.params.px)
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"thresholds": torch.tensor(self._thresholds), "chosen": torch.tensor(self._chosen)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        super().restore(state)
+        self._thresholds, self._chosen = state["thresholds"].numpy(), state["chosen"].numpy()
+
+    def _look(self, case: Case, fold: int | None) -> tuple[list[Squares], Floats]:
+        """Each slide's squares, and the logits: member, square, class."""
+        grids = [self._squares(Footprint.of(slide)) for slide in case.slides]
+        return grids, np.stack([self._each_alone(*own) for own in self._features(grids, fold).items()])
+
+    def _ruled(self, evidence: Floats, member: int) -> Scores:
+        thresholded = np.array(list(self._rules.values()))[:, None]
+        return np.where(thresholded, most_severe(evidence - self._thresholds[member]), evidence)
+
+
+class Patches(Voting[PatchParams]):
+    @property
+    def _rules(self) -> dict[str, bool]:
+        return {rule: rule == "share" for rule in get_args(Aggregation)}
+
+    @property
+    def _allowed(self) -> Sequence[str]:
+        return self.params.aggregations
+
+    def _evidence(self, logits: Floats) -> Floats:
+        return np.stack([aggregate(logits, rule) for rule in get_args(Aggregation)])
+
+    def _squares(self, footprint: Footprint) -> Squares:
+        return footprint.grid(self.params.side_um)
+
+    def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]:
+        sources = [
+            (Footprint.of(slide).grid(self.params.side_um, overlap=0.5, least=0.75), case, fold)
+            for case, fold in zip(cases, folds, strict=True)
+            for slide in case.slides
+        ]
+        return lambda rng: [
+            Example([patch], case.label, fold)
+            for grid, case, fold in sources
+            for patch in grid.one_by_one(math.ceil(self.params.patches / len(case.slides)), rng)
+        ]

@@ -1,0 +1,95 @@
+"""Stored features as batches of tensors: standardised, and kept on the device as far as a budget allows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ...features.encoders.device import has_bf16
+from ...features.hdf5 import read_bag, read_facts
+from ...utils.parallel import usable_cores, usable_memory
+from ..params import AttentionParams
+from .bag_batch import Batch, Scaling, neighbours_of, smoother_of
+from .standardisation import Statistics
+
+Files = tuple[Path, ...]  # the feature files of one case
+
+_SIZED_CASES = 16  # enough to choose how many go in a group
+_BATCH_BAGS, _BATCH_CELLS = 32, 20_000
+_SHARE_OF_MEMORY = 0.25  # for all the trials on a machine together
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The standardised cells of some cases, end to end."""
+
+    features: Tensor
+    places: NDArray[np.int64]  # row, column, with the slides laid out far apart
+    sizes: list[int]
+    _batches: dict[tuple[int, float], Batch] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, cases: Sequence[Files], statistics: Statistics, device: torch.device, dtype: torch.dtype) -> "Loaded":
+        bags = [[read_bag(file) for file in files] for files in cases]
+        sizes = [sum(len(bag.places) for bag in own) for own in bags]
+        centre, unit = statistics.common
+        scale, shift = (1 / unit).to(device), (-centre / unit).to(device)
+        features = torch.empty(sum(sizes), len(scale), device=device, dtype=dtype)
+        places, start, next_row = [], 0, 0
+        for bag in (bag for own in bags for bag in own):
+            for chunk in torch.from_numpy(bag.features).to(device).split(len(bag.places) if features.is_cuda else 256):
+                torch.addcmul(shift, chunk, scale, out=features[start : start + len(chunk)])  # within the cache
+                start += len(chunk)
+            places.append(bag.places + np.array([next_row, 0]))
+            next_row = places[-1][:, 0].max() + 100
+        return cls(features, np.concatenate(places), sizes)
+
+    def batch(self, params: AttentionParams, scaling: Scaling) -> Batch:
+        key, device = (params.kernel, params.smoothing), self.features.device
+        if key not in self._batches:
+            neighbours = torch.from_numpy(neighbours_of(self.places, params.kernel)).to(device)
+            smoother = smoother_of(self.places, params.smoothing).to(device) if params.smoothing else None
+            self._batches[key] = Batch(self.features, neighbours, self.sizes, smoother)
+        return replace(self._batches[key], scaling=scaling)
+
+
+class TrainingSet:
+    """Cases dealt into fixed groups. A group that does not fit in the budget is read each time it is needed."""
+
+    def __init__(self, cases: tuple[Files, ...], folds: tuple[int, ...], seed: int, device: torch.device) -> None:
+        self._cases, self._device = cases, device
+        self._dtype = torch.bfloat16 if has_bf16(device) else torch.float32
+        by_fold: dict[int, list[Path]] = defaultdict(list)
+        for files, fold in zip(cases, folds, strict=True):
+            by_fold[fold] += files
+        self.statistics = Statistics.of([by_fold[fold] for fold in sorted(by_fold)])
+        sized = cases[:: math.ceil(len(cases) / _SIZED_CASES)]
+        mean_cells = np.mean([sum(read_facts(file).cells for file in files) for files in sized])
+        per_group = int(np.clip(_BATCH_CELLS // mean_cells, 4, _BATCH_BAGS))
+        self.groups = np.array_split(
+            np.random.default_rng(seed).permutation(len(cases)), math.ceil(len(cases) / per_group)
+        )
+        self._kept: dict[int, Loaded] = {}
+        memory = torch.cuda.mem_get_info()[1] if device.type == "cuda" else usable_memory()
+        self._room = memory * _SHARE_OF_MEMORY / usable_cores()
+
+    def __getitem__(self, group: int) -> Loaded:
+        if group in self._kept:
+            return self._kept[group]
+        cases = [self._cases[index] for index in self.groups[group]]
+        loaded = Loaded.read(cases, self.statistics, self._device, self._dtype)
+        if loaded.features.nbytes <= self._room:
+            self._room -= loaded.features.nbytes
+            self._kept[group] = loaded
+        return loaded
+
+
+# Ray reuses its actors, so each loads the features of a cell size once for all its trials.
+training_set = lru_cache(maxsize=2)(TrainingSet)

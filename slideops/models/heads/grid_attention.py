@@ -1,0 +1,93 @@
+"""Grid attention (Tomita et al. 2019), computed on the tissue cells alone, with no dense grid.
+
+Several members, one for each fold, share every product with the features, which is where the time goes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .bag_batch import Batch
+
+
+class Attended(NamedTuple):
+    logits: Tensor  # bag, member, class
+    attention: Tensor  # bag, member, head, cell: sums to one over a bag's cells, and is zero on padding
+    evidence: Tensor | None  # bag, member, head, class, cell: what each cell would say alone (linear classifier only)
+
+    def heat(self, ordered: bool) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """For the first bag: each cell's weight for each class (cell, class), and its attention (cell, head).
+
+        A head may as well attend to what is healthy. So where it can be told, attention counts only as far as the
+        cell speaks more for a class than the bag's usual cell does: against the mildest class, or else the others.
+        """
+        attention = self.attention[0]
+        weights = attention[:, :, None].expand(-1, -1, self.logits.shape[-1], -1)
+        if self.evidence is not None:
+            evidence = self.evidence[0]
+            margins = evidence - (evidence[:, :, :1] if ordered else evidence.mean(2, keepdim=True))
+            weights = weights * (margins - margins.median(-1, keepdim=True).values.clamp(max=0)).clamp(min=0)
+        return weights.mean((0, 1)).T.cpu().numpy(), attention.mean(0).T.cpu().numpy()
+
+
+class GridAttention(nn.Module):
+    """With no heads it is plain mean pooling. With no hidden layer the classifier is linear."""
+
+    def __init__(
+        self, width: int, classes: int, heads: int, kernel: int, members: int = 1, hidden: int = 0, dropout: float = 0
+    ) -> None:
+        super().__init__()
+        self.dropout = dropout
+        pools = max(heads, 1)
+        # Attention starts uniform. The classifier starts off zero, so that the heads grow apart, and alike in
+        # every member, so that their heads correspond.
+        self.filters = nn.Parameter(torch.zeros(kernel * kernel, members, heads, width))
+        first = torch.randn(pools, hidden or classes, width) / (pools * width) ** 0.5 * (1 if hidden else 0.1)
+        self.first = nn.Parameter(first.repeat(members, 1, 1, 1))
+        self.first_bias = nn.Parameter(torch.zeros(members, hidden or classes))
+        self.second = nn.Parameter(torch.randn(members, hidden, classes) / hidden**0.5) if hidden else None
+        self.second_bias = nn.Parameter(torch.zeros(members, classes)) if hidden else None
+
+    def forward(self, batch: Batch) -> Attended:
+        if self.second is None or self.second_bias is None:
+            # A linear classifier commutes with pooling, so one product gives attention and evidence both.
+            filters, classifier = self._filter_rows(), self.first.flatten(1, 2)
+            products = batch.times(torch.cat([filters, classifier], dim=1))
+            taps, evidence = products.split([filters.shape[1], classifier.shape[1]], dim=2)
+            attention = self._attention(batch, taps)
+            evidence = batch.padded(evidence.unflatten(2, self.first.shape[1:3]), 0)
+            logits = (attention[:, :, :, None] * evidence).sum((2, 4)) + self.first_bias
+            return Attended(logits, attention, evidence)
+        attention = self._attention(batch, batch.times(self._filter_rows()))
+        joined = functional.dropout(self.pool(batch, attention), self.dropout, self.training)
+        hidden = functional.relu(torch.einsum("bmhw,mhow->bmo", joined, self.first) + self.first_bias)
+        return Attended(torch.einsum("bmo,moc->bmc", hidden, self.second) + self.second_bias, attention, None)
+
+    @staticmethod
+    def pool(batch: Batch, attention: Tensor) -> Tensor:
+        """bag, member, head, feature: z = Σ α · U."""
+        bags = zip(attention, batch.features.split(list(batch.sizes)), strict=True)
+        pooled = torch.stack([weights[..., : len(cells)] @ cells.float() for weights, cells in bags])
+        return pooled if batch.scaling is None else batch.scaling.standardised(pooled)
+
+    def _filter_rows(self) -> Tensor:
+        """member, place and head, feature."""
+        return self.filters.transpose(0, 1).flatten(1, 2)
+
+    def _attention(self, batch: Batch, taps: Tensor) -> Tensor:
+        """`taps` is every cell times every place of every filter. A cell's value sums its neighbours' taps."""
+        places, members, heads, _ = self.filters.shape
+        if not heads:
+            values = taps.new_zeros(len(taps), members, 1)
+        elif places == 1:
+            values = taps
+        else:
+            by_place = taps.unflatten(2, (places, heads)).transpose(1, 2).flatten(0, 1)
+            rows = functional.pad(by_place, (0, 0, 0, 0, places, 0))  # a first cell of zeros is the glass
+            index = (batch.neighbours + 1) * places + torch.arange(places, device=taps.device)
+            values = rows.index_select(0, index.flatten()).unflatten(0, (-1, places)).sum(1)
+        return batch.padded(values, -torch.inf).softmax(-1)

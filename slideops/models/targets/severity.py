@@ -1,0 +1,70 @@
+"""The order of a study's classes. It is the user's, or follows from names that are surely known, or there is none."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ...utils.names import label_key
+
+_HEALTHY = "normal|healthy|control"
+_CANCER = "(adeno)?carcinoma|cancer|malignant|malignancy|tumou?r|metastas[ie]s|metastatic"
+
+# Each scale runs from least to most severe, and a pattern must match a whole name.
+_SCALES = (
+    (_HEALTHY, "benign", "atypia|atypical", "(carcinoma )?in ?situ|dcis", f"invasive( carcinoma)?|{_CANCER}"),
+    (f"non ?({_CANCER})|no ({_CANCER})|negative( for ({_CANCER}))?|neg", f"positive( for ({_CANCER}))?|pos|{_CANCER}"),
+    (_HEALTHY, "(benign )?na?evus", "(malignant )?melanoma"),
+    (_HEALTHY, "adenoma", _CANCER),
+    (_HEALTHY, "abnormal|diseased?|eoe"),
+    (
+        _HEALTHY,
+        "barrett['’]?s( o?esophagus)?|ndbe|nd|non ?dysplastic|no dysplasia",
+        "lgd|low grade( dysplasia)?",
+        "hgd|high grade( dysplasia)?",
+        f"eac|{_CANCER}",
+    ),
+    (_HEALTHY, "barrett['’]?s( o?esophagus)?|ndbe|non ?dysplastic|no dysplasia", "dysplasia", f"eac|{_CANCER}"),
+    (f"{_HEALTHY}|benign", *(f"(grade|g) ?({arabic}|{roman})" for arabic, roman in enumerate(["i", "ii", "iii"], 1))),
+)
+
+
+def known_order(labels: Iterable[str]) -> list[str] | None:
+    """Return the classes from least to most severe, if each has a step of its own on one scale."""
+    names = set(labels)
+    for scale in _SCALES:
+        steps = {step: name for name in names for step, rung in enumerate(scale) if re.fullmatch(rung, label_key(name))}
+        if len(steps) == len(names) == len(set(steps.values())):
+            return [steps[step] for step in sorted(steps)]
+    return None
+
+
+def arrange_classes(labels: Iterable[str], stated: Sequence[str]) -> tuple[tuple[str, ...], bool]:
+    """Return the classes that occur, and whether they are in order of severity."""
+    present = set(labels)
+    listed = [name for name in dict.fromkeys(stated) if name in present]
+    if len(listed) == len(present):
+        return tuple(listed), True
+    known = known_order(present)
+    if known and [name for name in known if name in listed] == listed:
+        return tuple(known), True
+    return tuple(sorted(present, key=_naturally)), False
+
+
+def doubts_about_order(labels: Iterable[str], stated: Sequence[str]) -> list[str]:
+    """Return what the user should know where `classes` in study.yaml is incomplete or looks wrong."""
+    classes, ordered = arrange_classes(labels, stated)
+    if stated and not ordered:
+        unlisted = ", ".join(name for name in classes if name not in stated)
+        return [f"`classes` in study.yaml lacks {unlisted}, so the classes have no order of severity until it is added"]
+    if (known := known_order(classes)) and tuple(known) != classes:
+        return [f"`classes` in study.yaml says {' < '.join(classes)}, where {' < '.join(known)} is usual. Check it"]
+    return []
+
+
+def respelled(labels: Iterable[str], classes: Iterable[str]) -> list[str]:
+    """Each label as the study spells its class."""
+    spelling = {label_key(name): name for name in classes}
+    return [spelling.get(label_key(label), label) for label in labels]
+
+
+def _naturally(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name.casefold())

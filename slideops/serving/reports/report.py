@@ -1,0 +1,75 @@
+"""A batch as one page: a worklist, and where the model looked on each slide."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from ...utils.files import file_name, written
+from ...utils.pages import templates_beside
+from ..records import Row
+from .heat import COLOURS
+
+if TYPE_CHECKING:
+    from ..summary import Summary
+
+_STATUSES = {"review": "review", "error": "error", "no_tissue": "no tissue", "ok": "ok"}  # most urgent first
+_LARGE_PICTURES_BYTES = 20_000_000
+
+
+def write_report(path: Path, rows: Sequence[Row], summary: "Summary", pictures: Callable[[str], Path]) -> None:
+    pages, worklist = templates_beside(__file__), sorted(rows, key=lambda row: _urgency(row, summary))
+    script = pages.get_template("report.js").render()
+    slides = [_entry(row, summary.classes) for row in worklist]
+    page = pages.get_template("report.html").generate(
+        summary=summary,
+        statuses=_STATUSES,
+        batch={
+            "slides": slides,
+            "classes": summary.classes,
+            "ordered": summary.ordered,
+            "statuses": _STATUSES,
+            "colours": COLOURS.tolist(),
+        },
+        pictures=_embedded(worklist, pictures),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    with written(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.writelines(page)
+
+
+def _urgency(row: Row, summary: "Summary") -> tuple[int, int, float]:
+    """By status, and then the most severe call first or, where classes have no order, the least sure."""
+    status = list(_STATUSES).index(row.status)
+    if not (summary.ordered and row.scored):
+        return status, 0, row.support_for(row.prediction)
+    return status, -summary.classes.index(row.prediction), row.support_for(summary.classes[0])
+
+
+def _entry(row: Row, classes: Sequence[str]) -> dict[str, Any]:
+    return {
+        "id": row.slide_id,
+        "file": quote(os.fsencode(file_name(row.slide_id))),
+        "status": row.status,
+        "message": row.message,
+        "call": row.prediction,
+        "probabilities": [round(row.probabilities[name], 4) for name in classes] if row.scored else [],
+        "patient": row.patient_id,
+        "label": row.label,
+        "mpp": row.facts.get("mpp"),
+    }
+
+
+def _embedded(worklist: Sequence[Row], pictures: Callable[[str], Path]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """One slide's at a time. The most urgent get their large pictures, for as long as there is room."""
+    room = _LARGE_PICTURES_BYTES
+    for place, row in enumerate(worklist):
+        if row.scored:
+            stored = pictures(row.slide_id).read_bytes()
+            room -= len(stored)
+            yield place, json.loads(stored)["large" if room > 0 else "small"] | {"reduced": room <= 0}

@@ -1,0 +1,55 @@
+"""A stored input and output, which prove at every load that a model still computes what it did when it was saved."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...errors import SlideopsError
+from ...features.encoders.patterns import stained_pattern
+from ...features.hdf5 import read_mean
+from ...utils.logging import quiet
+from .scorer import Plain, Scorer
+
+_SLIDE, _REGION, _EXPECTED = "reference.png", "reference.geojson", "reference.json"
+_SIDE = 448
+# Another machine's float arithmetic moves the results by less than this, and changed weights or code by more.
+_LEAST_COSINE, _PROBABILITY_TOLERANCE = 0.998, 0.1
+
+
+def write_reference(folder: Path) -> None:
+    scorer = Scorer(folder)
+    Image.fromarray(stained_pattern(_SIDE, seed=1)).save(folder / _SLIDE)
+    square = [[[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]]
+    name = {"classification": {"name": [*scorer.model.manifest.features.region, "region"][0]}}
+    region = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": square}, "properties": name}
+    (folder / _REGION).write_text(json.dumps(region), encoding="utf-8")
+    try:
+        (folder / _EXPECTED).write_text(json.dumps(_output(scorer, folder)), encoding="utf-8")
+    finally:
+        scorer.close()
+
+
+def check_reference(scorer: Scorer, folder: Path) -> None:
+    expected, found = json.loads((folder / _EXPECTED).read_text(encoding="utf-8")), _output(scorer, folder)
+    before, now = np.array(expected["features"]), np.array(found["features"])
+    cosine = before @ now / np.linalg.norm(before) / np.linalg.norm(now)
+    moved = np.abs(np.subtract(expected["probabilities"], found["probabilities"])).max()
+    if cosine < _LEAST_COSINE or moved > _PROBABILITY_TOLERANCE:
+        raise SlideopsError(
+            f"This model does not give the answer that was stored with it (features have cosine {cosine:.4f}, and a "
+            f"probability moved by {moved:.2f}). Its files are damaged, or need the versions in its requirements.txt."
+        )
+
+
+def _output(scorer: Scorer, folder: Path) -> Plain:
+    mpp = 2 * scorer.model.cell_sizes[0] / _SIDE
+    slide = {"slide_id": "reference", "path": folder / _SLIDE, "mpp": mpp, "annotations": folder / _REGION}
+    with tempfile.TemporaryDirectory() as store, quiet():
+        [result] = scorer.score([{"slides": [slide]}], Path(store))
+        if "probabilities" not in result:
+            raise SlideopsError(f"This model cannot score its own reference image: {result['message']}.")
+        features = np.mean([read_mean(file) for file in Path(store).rglob("*.h5")], axis=0)
+    return {"features": features.tolist(), "probabilities": list(result["probabilities"].values())}

@@ -1,0 +1,103 @@
+"""A batch's folder. Each finished slide leaves a record in it, so that a batch which was killed goes on."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ...slides.slide import Slide
+from ...utils.files import WORK_FOLDER, file_name, held, remove, sweep_partials, write_text
+from ...utils.hashing import digest_of
+from ...utils.ownership import OwnFiles
+from ..records import Row
+
+PREDICTIONS, PATIENTS, SUMMARY, REPORT = "predictions.csv", "patients.csv", "summary.json", "report.html"
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path
+    model: str  # its identity
+
+    @property
+    def scratch(self) -> Path:
+        """What only an unfinished batch needs. The folder may also be a study, whose own files lie beside this."""
+        return self._work / "batch"
+
+    @property
+    def own(self) -> OwnFiles:
+        return OwnFiles(self.folder)
+
+    def heatmap(self, slide_id: str) -> Path:
+        return self.folder / "heatmaps" / f"{file_name(slide_id)}.png"
+
+    def geojson(self, slide_id: str) -> Path:
+        return self.folder / "qupath" / f"{file_name(slide_id)}.geojson"
+
+    def pictures(self, slide_id: str) -> Path:
+        """What the report shows of a slide."""
+        return self._work / "pictures" / f"{digest_of(slide_id)}.json"
+
+    def drafts(self, slide_id: str) -> list[Path]:
+        """Where a slide's heat map, QuPath file and pictures are drawn. `finish` moves them into place."""
+        return [*map(self.own.draft, self._shown(slide_id)), self.pictures(slide_id)]
+
+    def finished(self, slide: Slide) -> Row | None:
+        record = _read(self._record(slide.slide_id))
+        if record.get("inputs") != self._inputs(slide) or record["row"]["status"] == "error":
+            return None  # the cause of an error may have passed
+        row = Row(**record["row"])
+        files = [*self._shown(slide.slide_id), self.pictures(slide.slide_id)]
+        return row if not row.scored or all(file.exists() for file in files) else None
+
+    def begin(self, slides: Sequence[Slide]) -> None:
+        """From here on the folder holds nothing of another batch or model. A file in the way stops it before that."""
+        tables = [self.folder / name for name in (PREDICTIONS, PATIENTS, SUMMARY, REPORT)]
+        self.own.refuse_others([*tables, *(file for slide in slides for file in self._shown(slide.slide_id))])
+        done = [slide.slide_id for slide in slides if self.finished(slide)]
+        self.own.keep_only({file for slide_id in done for file in self._shown(slide_id)})
+        kept = {*map(self._record, done), *map(self.pictures, done)}
+        for file in {*self._work.glob("records/*"), *self._work.glob("pictures/*")} - kept:
+            remove(file)
+
+    def finish(self, slide: Slide, row: Row) -> None:
+        for file in self._shown(slide.slide_id) if row.scored else ():
+            self.own.publish(self.own.draft(file), file)
+        record = {"slide_id": slide.slide_id, "inputs": self._inputs(slide), "row": asdict(row)}
+        write_text(self._record(slide.slide_id), json.dumps(record))
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield where to write one of the batch's tables, or its report."""
+        draft = self.own.draft(self.folder / name)
+        yield draft
+        self.own.publish(draft, self.folder / name)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        self._work.mkdir(parents=True, exist_ok=True)
+        with held(self._work / "lock", f"Another batch is being written to {self.folder}. Wait, or choose another."):
+            for folder in (self.scratch, self._work / "receipts"):
+                sweep_partials(folder)
+            yield
+            remove(self.scratch)
+            remove(self.own.draft(self.folder))
+
+    @property
+    def _work(self) -> Path:
+        return self.folder / WORK_FOLDER
+
+    def _record(self, slide_id: str) -> Path:
+        return self._work / "records" / f"{digest_of(slide_id)}.json"
+
+    def _shown(self, slide_id: str) -> list[Path]:
+        return [self.heatmap(slide_id), self.geojson(slide_id)]
+
+    def _inputs(self, slide: Slide) -> str:
+        return digest_of(self.model, slide.stamp, *slide.stated)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}

@@ -1,0 +1,62 @@
+"""Whether a model trained on a slide or a patient. Only its own study, which has the secret of its marks, can tell."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from ..cohort.dataset import versioned_slides
+from ..cohort.file_index import Ledger
+from ..cohort.study import Study
+from ..cohort.versioning.versions import secret_of
+from ..errors import SlideopsError
+from ..models.model import Marker
+from ..utils.hashing import digest_of
+from ..utils.names import name_key, patient_key
+from .registered_model import StoredModel
+
+
+class _Unkeyed(Marker):
+    """The marks of a model of format 1."""
+
+    def patient(self, patient_id: str) -> str:
+        return digest_of("patient", name_key(patient_id))
+
+    def slide(self, digest: str) -> str:
+        return digest
+
+
+class TrainingPatients:
+    def __init__(self, model: StoredModel, study: Study) -> None:
+        self._study, self._manifest = study, model.manifest
+        self._marks = set(model.manifest["trained_on"])
+
+    @property
+    def known(self) -> bool:
+        return self._marker is not None
+
+    def among(self, slides: Iterable[tuple[str, str]]) -> list[bool]:
+        """For each slide's digest and patient, whether the model trained on it or on any slide of that patient."""
+        slides = list(slides)
+        if not (marker := self._marker):
+            return [False] * len(slides)
+        # The study's own slides tell who a patient is that has been given another id since.
+        witnesses = slides + self._study_slides() if any(patient for _, patient in slides) else []
+        seen = {
+            patient_key(patient)
+            for digest, patient in witnesses
+            if patient and {marker.slide(digest), marker.patient(patient)} & self._marks
+        }
+        return [marker.slide(digest) in self._marks or patient_key(patient) in seen for digest, patient in slides]
+
+    @cached_property
+    def _marker(self) -> Marker | None:
+        if self._manifest["format_version"] == 1:
+            return _Unkeyed(b"")
+        try:
+            marker = Marker(secret_of(self._study, self._manifest["dataset_version"]))
+        except SlideopsError:  # it is another study's model, or that data version is gone
+            return None
+        return marker if marker.check in self._marks else None
+
+    def _study_slides(self) -> list[tuple[str, str]]:
+        known = versioned_slides(self._study.data, "", Ledger(self._study.work).known_digest)
+        return [(slide.digest, slide.patient_id) for slide in known]

@@ -1,0 +1,176 @@
+"""Processes that read slides, so that a file which hangs or kills its reader fails alone."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from queue import LifoQueue
+from typing import Any, ParamSpec, Self, TypeVar
+
+import psutil
+
+from ..errors import SlideError
+from ..utils.logging import log
+from ..utils.names import readable
+from ..utils.parallel import ahead, usable_cores
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+
+
+class Readers:
+    def __init__(self, count: int | None = None, shared_file: int | None = None) -> None:
+        self.count = count or usable_cores()
+        self._workers = [Worker(shared_file) for _ in range(self.count)]
+        self._idle: LifoQueue[Worker] = LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(self.count)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.retire()
+        self._threads.shutdown()
+
+    def start(self) -> None:
+        """Start them all now, rather than as work arrives."""
+        for worker in self._workers:
+            worker.connect()
+
+    def submit(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R | SlideError]:
+        """Run a module-level function in a reader. Whatever goes wrong comes back as a value."""
+        return self._threads.submit(self._run, (function, args, kwargs))
+
+    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R | SlideError = self._run((function, args, kwargs))
+        if isinstance(result, SlideError):
+            raise result
+        return result
+
+    def map(self, function: Callable[..., R], items: Iterable[Any], *args: Any) -> Iterator[R | SlideError]:
+        futures = (self.submit(function, item, *args) for item in items)
+        return (future.result() for future in ahead(futures, self.count))
+
+    def _run(self, task: object) -> Any:
+        worker = self._idle.get()
+        try:
+            return worker.run(task)
+        finally:
+            self._idle.put(worker)
+
+
+class Worker:
+    def __init__(self, shared_file: int | None) -> None:
+        self._shared = () if shared_file is None else (shared_file,)
+        self._running: tuple[psutil.Popen, Connection] | None = None
+        self._retired = False
+        self._lock = threading.Lock()
+
+    def connect(self) -> tuple[psutil.Popen, Connection]:
+        with self._lock:
+            if self._retired:
+                raise EOFError
+            if self._running is None:
+                ours, theirs = Pipe()
+                with theirs:
+                    # This very copy of the package, wherever it was imported from.
+                    code = f"import sys; sys.path[:0] = sys.argv[2:]; import {__name__} as w; w.serve(int(sys.argv[1]))"
+                    paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
+                    process = psutil.Popen(
+                        [sys.executable, "-P", "-c", code, str(theirs.fileno()), *paths],
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.DEVNULL,
+                        pass_fds=(theirs.fileno(), *self._shared),
+                        env=os.environ | _ONE_THREAD,
+                        process_group=0,  # Ctrl-C is the parent's to handle; here it would look like a bad slide
+                    )
+                self._running = process, ours
+            return self._running
+
+    def run(self, task: object) -> Any:
+        result = self._exchange(task)
+        for told in getattr(result, "__notes__", ()):
+            log.info(told, extra={"log_only": True})
+        return result
+
+    def _exchange(self, task: object) -> Any:
+        patience = float(os.environ.get("SLIDEOPS_READ_TIMEOUT", "60"))
+        try:
+            process, connection = self.connect()
+            connection.send(task)
+            if connection.poll(1):
+                return connection.recv()
+            before, now = None, _input_so_far(process)
+            while now != before:  # a huge slide may take long, so long as it is being read
+                if connection.poll(patience):
+                    return connection.recv()
+                before, now = now, _input_so_far(process)
+            failure = f"reading it made no progress for {patience:g} s (SLIDEOPS_READ_TIMEOUT)"
+        except (EOFError, ConnectionError, psutil.Error):
+            failure = "it crashed its reader"
+        self._stop()
+        return SlideError(failure)
+
+    def retire(self) -> None:
+        self._retired = True
+        self._stop()
+
+    def _stop(self) -> None:
+        with self._lock:
+            if self._running:
+                self._running[0].kill()
+                self._running[0].wait()
+            self._running = None
+
+
+def _input_so_far(process: psutil.Popen) -> tuple[int, ...]:
+    return tuple(process.io_counters()) if sys.platform == "linux" else ()
+
+
+def serve(descriptor: int) -> None:
+    from .readers.opening import forget_reader
+
+    os.nice(5)  # readers run ahead, so whoever feeds the encoder should never wait for a core
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    connection = Connection(descriptor)
+    while True:
+        try:
+            function, args, kwargs = connection.recv()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:  # noqa: BLE001  (decoders raise anything at a corrupt file)
+            forget_reader()
+            result = error if isinstance(error, SlideError) else _translated(error)
+        connection.send(result)
+
+
+def _translated(error: Exception) -> SlideError:
+    """The file is to blame only for what the system or a decoder raised. The rest are faults of ours."""
+    files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+    decoding = any(file.parent == Path(__file__).with_name("readers") for file in files)
+    in_a_library = not files[-1].is_relative_to(Path(__file__).parents[1])
+    if isinstance(error, OSError | MemoryError) or (decoding and in_a_library):
+        translated = SlideError(f"it cannot be read: {readable(str(error)) or type(error).__name__}")
+    else:
+        translated = SlideError(f"slideops failed on it ({error!r}), and its log has the traceback")
+    translated.add_note(readable("".join(traceback.format_exception(error))))
+    return translated
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)

@@ -1,0 +1,53 @@
+"""Memory into which reader processes decode blocks, and which the encoder's process shares."""
+
+import mmap
+import os
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .grid import Block
+from .readers.base import Box, Pixels
+from .readers.opening import open_reader
+
+
+class Canvases:
+    """Reused buffers in a nameless file, which a killed run cannot leave behind."""
+
+    def __init__(self, count: int, side: int) -> None:
+        self.count, size = count, side * side * 3
+        self._offsets = iter(range(0, count * size, size))
+        if sys.platform == "linux":
+            self.file = os.memfd_create("canvases")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self.file = os.dup(file.fileno())
+        os.ftruncate(self.file, count * size)
+        self.memory = np.frombuffer(mmap.mmap(self.file, 0), np.uint8)
+
+    def take(self) -> int:
+        """The offset of a canvas that nobody has yet."""
+        return next(self._offsets)
+
+    def close(self) -> None:
+        os.close(self.file)
+
+
+def canvas_at(memory: NDArray[np.uint8], offset: int, box: Box) -> Pixels:
+    return memory[offset : offset + box.height * box.width * 3].reshape(box.height, box.width, 3)
+
+
+def decode_block(path: Path, block: Block, file: int, offset: int) -> None:
+    """Runs in a reader."""
+    canvas = canvas_at(_mapped(file), offset, block.box)
+    squares = np.concatenate(list(block.squares.values()))
+    block.view.read_into(canvas, open_reader(path), block.box.x, block.box.y, squares)
+
+
+@cache
+def _mapped(file: int) -> NDArray[np.uint8]:
+    return np.frombuffer(mmap.mmap(file, 0), np.uint8)

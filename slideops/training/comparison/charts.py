@@ -1,0 +1,82 @@
+"""The charts of the comparison page. Most show one recipe, so that they stay legible however many there are."""
+
+import base64
+import io
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from ...evaluation.metrics import Floats, Outcomes, roc_curve
+from ..plots import plain, roc_axes
+
+SWEPT = ("sensitivity", "specificity", "accuracy", "predicted_prevalence")
+_MARKERS = "osD^v"
+
+
+def colour(index: int) -> str:
+    return to_hex(colormaps["tab10"](index % 10))
+
+
+def roc_chart(outcomes: Outcomes) -> str:
+    axes = roc_axes(_panel())
+    for index in range(len(outcomes.classes) == 2, len(outcomes.classes)):
+        if (positive := outcomes.labels == index).any() and not positive.all():
+            axes.plot(*roc_curve(positive, outcomes.probabilities[:, index]), color=colour(index))
+    return _image(axes)
+
+
+def sweep(outcomes: Outcomes, thresholds: Floats, shares: Floats | None = None) -> dict[str, Floats]:
+    """A case is positive if it is of any class but the mildest, and called so if its share or probability is above."""
+    evidence = 1 - outcomes.probabilities[:, 0] if shares is None else shares
+    positive, called = outcomes.labels > 0, evidence > thresholds[:, None]
+    counted = (called[:, positive], ~called[:, ~positive], called == positive, called)
+    return {name: own.mean(axis=1) for name, own in zip(SWEPT, counted, strict=True) if own.size}
+
+
+def sweep_chart(outcomes: Outcomes, shares: Floats | None) -> str:
+    axes, thresholds = _panel(), np.linspace(0, 1, 101)
+    for name, values in sweep(outcomes, thresholds, shares).items():
+        axes.plot(thresholds, values, color=colour(SWEPT.index(name)))
+    axes.set_xlabel("Probability" if shares is None else "Share of positive patches")
+    return _image(axes)
+
+
+def accuracy_by_factor(outcomes: Outcomes, factors: Floats) -> list[tuple[float, float, int]]:
+    """The median factor, the accuracy and the number of cases, for each doubling of the factor."""
+    right, octaves = outcomes.labels == outcomes.predictions, np.rint(np.log2(factors))
+    groups = [octaves == octave for octave in np.unique(octaves)]
+    return [(float(np.median(factors[own])), float(right[own].mean()), int(own.sum())) for own in groups]
+
+
+def downscaling_chart(recipes: Mapping[str, list[tuple[float, float, int]]]) -> str:
+    axes = Figure((9, 4), layout="constrained").add_subplot()
+    for index, (name, points) in enumerate(recipes.items()):
+        factors, accuracies, cases = np.array(points).T
+        marker = _MARKERS[index // 10 % len(_MARKERS)]
+        axes.plot(factors, accuracies, color=colour(index), marker=marker, markersize=4, label=plain(name[:40]))
+        axes.scatter(factors, accuracies, 200 * cases / cases.sum(), colour(index), marker=marker, alpha=0.4)
+    axes.set_xscale("log", base=2)
+    axes.set(ylim=(0, 1.05), xlabel="Downscaling factor (area before / area after)", ylabel="Accuracy")
+    axes.set_xlim(axes.get_xlim()[0] / 1.5, axes.get_xlim()[1] * 1.5)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(color="0.92")
+    axes.set_axisbelow(True)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+    return _image(axes)
+
+
+def _panel() -> Axes:
+    axes = Figure((2.8, 2.6)).add_axes((0.2, 0.18, 0.76, 0.79))
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
+    return axes
+
+
+def _image(axes: Axes) -> str:
+    axes.spines[["top", "right"]].set_visible(False)
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

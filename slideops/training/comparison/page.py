@@ -1,0 +1,69 @@
+"""A comparison as one page."""
+
+import math
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...evaluation.metrics import summary
+from ...utils.pages import templates_beside
+from . import charts
+from .findings import Comparison
+from .ranking import DRAWS
+from .results import Contender, on_shared_cases
+
+_AGGREGATIONS = {
+    "vote": "Majority vote",
+    "share": "Share of positive patches",
+    "mean": "Mean probability",
+    "cluster": "Larger of two clusters",
+}
+_MOST_SIZES = 5
+
+
+def render_comparison(comparison: Comparison, contenders: Sequence[Contender]) -> str:
+    by_name = on_shared_cases(contenders)
+    ranked = {standing.recipe: by_name[standing.recipe] for standing in comparison.recipes}
+    models = {s.recipe: ranked[s.recipe] for s in comparison.recipes if not s.floor} or ranked
+    best = next(iter(models.values()))
+    sizes = _size_groups(best.sizes)
+    right = {name: own.outcomes.labels == own.outcomes.predictions for name, own in ranked.items()}
+    scaled = {name: own for name, own in models.items() if "share" in own.variants or (own.downscaling != 1).any()}
+    factors = {name: charts.accuracy_by_factor(own.outcomes, own.downscaling) for name, own in scaled.items()}
+    has_positives = best.ordered or len(best.outcomes.classes) == 2
+    page = templates_beside(__file__).get_template("comparison.html")
+    return page.render(
+        comparison=comparison,
+        contenders=ranked,
+        best=best,
+        left_out=len({name for contender in contenders for name in contender.names}) - len(best.names),
+        draws=DRAWS,
+        aggregations={
+            name: {_AGGREGATIONS.get(rule, rule): summary(outcomes) for rule, outcomes in own.variants.items()}
+            for name, own in ranked.items()
+            if len(own.variants) > 1
+        },
+        sizes={size: int(cases.sum()) for size, cases in sizes.items()},
+        by_size={name: [own[cases].mean() for cases in sizes.values()] for name, own in right.items()},
+        roc={name: charts.roc_chart(own.outcomes) for name, own in ranked.items()},
+        sweeps={name: charts.sweep_chart(own.outcomes, own.shares) for name, own in models.items() if has_positives},
+        swept=charts.SWEPT,
+        colour=charts.colour,
+        downscaling=factors and charts.downscaling_chart(factors),
+    )
+
+
+def _size_groups(sizes: Sequence[tuple[int, int]]) -> dict[str, NDArray[np.bool_]]:
+    """Each size where they are few, and otherwise quarters by area."""
+    sides, areas = np.array(sizes), np.prod(sizes, axis=1)
+    if len(distinct := sorted(set(sizes), key=math.prod)) <= _MOST_SIZES:
+        return {_in_words(size): (sides == size).all(axis=1) for size in distinct}
+    quarters = np.searchsorted(np.quantile(areas, [0.25, 0.5, 0.75]), areas)
+    groups = [quarters == quarter for quarter in np.unique(quarters)]
+    return {f"Up to {_in_words(max(compress(sizes, own), key=math.prod))}": own for own in groups}
+
+
+def _in_words(size: tuple[int, int]) -> str:
+    return f"{size[0]:,} × {size[1]:,} px"

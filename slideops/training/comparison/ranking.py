@@ -1,0 +1,51 @@
+"""Recipes in order, with their figures and their paired differences."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...evaluation.intervals import Interval, interval, intervals
+from ...evaluation.metrics import HEADLINE, Floats, summary
+from .results import Contender
+
+FLOORS = {"majority": "the majority class", "mean-colour": "mean colour alone", "site": "the site alone"}
+DRAWS = 10_000
+
+
+@dataclass(frozen=True)
+class Standing:
+    recipe: str
+    accuracy: float | None
+    balanced_accuracy: float | None
+    auroc: float | None
+    intervals: dict[str, Interval]  # 95%, by patient, for every metric
+    against_best: dict[str, tuple[float, Interval]]  # this recipe less the best, paired
+    beats_best: float  # the share of draws in which its accuracy is above the best recipe's
+    metrics: dict[str, float | None]  # all of them, by class too
+    floor: bool
+    run_id: str
+
+
+def rank(contenders: Mapping[str, Contender], draws: Mapping[str, Mapping[str, Floats]]) -> list[Standing]:
+    """Best first. `draws` holds each one's metrics over the same draws of patients."""
+    measured = {name: summary(own.outcomes) for name, own in contenders.items()}
+    headline = {name: {metric: own[metric] or 0 for metric in HEADLINE} for name, own in measured.items()}
+    order = sorted(contenders, key=lambda name: (-headline[name]["balanced_accuracy"], -headline[name]["auroc"]))
+    best = next((name for name in order if name not in FLOORS), order[0])
+    return [
+        Standing(
+            recipe=name,
+            **{metric: measured[name][metric] for metric in HEADLINE},
+            intervals=intervals(contenders[name].outcomes, draws[name]),
+            against_best={
+                metric: (value - headline[best][metric], interval(draws[name][metric] - draws[best][metric]))
+                for metric, value in headline[name].items()
+            },
+            beats_best=float(np.mean(draws[name]["accuracy"] > headline[best]["accuracy"])),
+            metrics=measured[name],
+            floor=name in FLOORS,
+            run_id=contenders[name].run_id,
+        )
+        for name in order
+    ]

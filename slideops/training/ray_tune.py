@@ -1,0 +1,125 @@
+"""Runs the trials of a search on Ray Tune, and keeps each result as it arrives."""
+
+import math
+import tempfile
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem, copy_files
+from ray import tune
+from ray.tune.logger import JsonLoggerCallback
+from ray.tune.search import Searcher
+
+from ..evaluation.calibration import balanced_loss
+from ..services import s3
+from ..services.cluster import Cluster, node_cache, plain_errors
+from ..services.file_staging import Parcel
+from ..services.ray_session import environment
+from ..slides.slide import Slide
+from ..utils.files import written
+from ..utils.logging import advance
+from ..utils.parallel import collect_less_often
+from .successive_halving import Stages
+from .trial import Job, Trial, fit_trial
+
+_TRIALS_TO_A_GPU = 4
+# MLflow is the record, and the terminal is slideops's. Tune keeps only the one log that it reads itself.
+_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "RAY_AIR_NEW_OUTPUT": "0"}
+_RETRIES = 2  # on a cluster, where a node may be lost
+
+
+class _Dealer(Searcher):
+    """One run of Tune serves scouts and finalists, so that its actors load PyTorch and the features only once."""
+
+    def __init__(self, stages: Stages) -> None:
+        super().__init__()
+        self._stages, self._failed = stages, False
+        self._dealt: dict[str, Trial] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        trial = next((trial for trial in self._stages.waiting() if trial not in self._dealt.values()), None)
+        if self._failed or trial is None:
+            return Searcher.FINISHED if self._failed or self._stages.settled else None
+        self._dealt[trial_id] = trial
+        return {"name": trial.folder.name, "params": trial.params, "scouting": trial.scouting}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self._failed |= error
+
+    def save(self, checkpoint_path: str) -> None:
+        """There is nothing to save: the trials that are done say it all."""
+
+
+class _Keeper(tune.Callback):
+    def __init__(self, stages: Stages) -> None:
+        self._stages = stages
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        with written(self._stages.folder / trial.config["name"]) as partial:
+            partial.mkdir()
+            copy_files(trial.checkpoint.path, str(partial), trial.checkpoint.filesystem)
+        advance("Training", *self._stages.progress())
+
+
+def run_on_tune(stages: Stages, cluster: Cluster) -> None:
+    job = stages.job
+    needs_pixels = job.method_with(stages.candidates[0]).needs_pixels
+    # As many trials as there are cores share a machine. A small search gives each more.
+    sharing = min(cluster.cores_per_machine, math.ceil(len(stages.candidates) / cluster.machines))
+    if cluster.has_gpus:
+        sharing = 1 if needs_pixels else min(sharing, _TRIALS_TO_A_GPU)
+    cores = cluster.cores_per_machine // sharing
+    resources = {"cpu": cores, "gpu": cluster.has_gpus * (10_000 // sharing) / 10_000}
+    parcel = cluster.courier.pack(job if needs_pixels else _without_pixels(job))
+    (filesystem, scratch), name = _checkpoints(cluster, stages.folder), uuid.uuid4().hex
+    tuner = tune.Tuner(
+        tune.with_resources(tune.with_parameters(_run_trial, parcel=parcel, cores=cores), resources),
+        tune_config=tune.TuneConfig(
+            search_alg=_Dealer(stages),
+            num_samples=-1,
+            reuse_actors=True,
+            max_concurrent_trials=sharing * cluster.machines,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=name,
+            storage_path=scratch,
+            storage_filesystem=filesystem,
+            callbacks=[_Keeper(stages), JsonLoggerCallback()],
+            failure_config=tune.FailureConfig(_RETRIES) if cluster.address else tune.FailureConfig(fail_fast=True),
+            verbose=0,
+        ),
+    )
+    with plain_errors(), environment(_QUIET):
+        for error in tuner.fit().errors:
+            raise error
+    filesystem.delete_dir(f"{scratch}/{name}")
+
+
+def _run_trial(config: dict[str, Any], parcel: Parcel[Job], cores: int) -> None:
+    collect_less_often()
+    job, context = parcel.open(node_cache()), ray.get_runtime_context()
+    where = {"node": context.get_node_id(), "gpus": context.get_assigned_resources().get("GPU", 0)}
+    with tempfile.TemporaryDirectory() as folder:
+        scores = fit_trial(job, config["params"], config["scouting"], cores, Path(folder), **where)
+        tune.report({"cv_loss": balanced_loss(scores, job.labels)}, checkpoint=tune.Checkpoint.from_directory(folder))
+
+
+def _checkpoints(cluster: Cluster, folder: Path) -> tuple[Any, str]:
+    """Where trials leave their results. Arrow's own S3 client would ask AWS for the region of any server's bucket."""
+    if not cluster.storage:
+        return LocalFileSystem(), str(folder / "tune")
+    bucket = PyFileSystem(FSSpecHandler(s3.filesystem()))
+    return bucket, f"{cluster.storage.removeprefix('s3://').rstrip('/')}/tune"
+
+
+def _without_pixels(job: Job) -> Job:
+    """So that a cluster is sent the features alone."""
+    cases = [
+        replace(case, slides=tuple(replace(s, slide=Slide(s.slide.slide_id, Path())) for s in case.slides))
+        for case in job.cases
+    ]
+    return replace(job, cases=cases)

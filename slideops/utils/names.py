@@ -1,0 +1,36 @@
+"""Ids and names as people type them."""
+
+import re
+import unicodedata
+
+
+def name_key(text: str) -> str:
+    """Equal for names that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def patient_key(text: str) -> str:
+    """Equal for the forms that typing and spreadsheets give one id: `P07`, `P 07` and `p-7`; `7`, `7.0` and `0007`."""
+    compact = name_key(text).replace(" ", "")
+    whole = re.sub(r"^(\d+)[.,]0+$", r"\1", compact)
+    ungrouped = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", whole)
+    parts = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[^\W\d])[\W_]+(?=[^\W\d])", "", ungrouped))
+    return " ".join(part.lstrip("0") or "0" for part in parts) or compact
+
+
+def readable(name: str) -> str:
+    """A file's name as text that can be stored. A byte that is not UTF-8 is shown as `%E9`, and never guessed at."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
+
+
+def label_key(text: str) -> str:
+    """Equal for spellings of one class: `Tumor` and `tumor `, `1` and `1.0`, `non-tumor` and `non tumor`."""
+    tidy = tidy_label(unicodedata.normalize("NFKC", text)).casefold().removesuffix(".")
+    return re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", tidy)
+
+
+def tidy_label(text: str) -> str:
+    text = " ".join(text.split())
+    if number := re.fullmatch(r"(-?\d+)[.,](\d+)", text):
+        return f"{number[1]}.{number[2]}" if number[2].strip("0") else number[1]
+    return text

@@ -1,0 +1,82 @@
+"""What each release stored still opens: the study, its data and splits, its features and its registered model."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import h5py
+import pytest
+from labs import configure, read_csv
+
+from slideops import api
+from slideops.cohort import dataset, settings
+from slideops.cohort.study import Study
+from slideops.cohort.versioning.versions import pinned_version, restore_data
+from slideops.errors import SlideopsError
+from slideops.features import hdf5 as reading
+from slideops.models import model
+from slideops.serving.scoring.inbox import Inbox
+
+EXAMPLES = sorted(Path(__file__).parents[1].glob("stored/*.tar.xz"))
+pytestmark = pytest.mark.usefixtures("shared_prefect")
+
+
+@pytest.fixture(params=EXAMPLES, ids=lambda path: path.name)
+def root(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_there_is_an_example_of_the_present_formats():
+    newest = max(module.FORMAT_VERSION for module in (settings, dataset, reading, model))
+    assert f"format-{newest}.tar.xz" in [example.name for example in EXAMPLES]
+
+
+def test_a_stored_study_opens_whole(root):
+    expected, study = json.loads((root / "expected.json").read_text()), Study.open(root / "study")
+    shutil.rmtree(study.data)
+    restore_data(study)
+    assert pinned_version(study) == expected["dataset_version"]
+    assert dataset.stored_sides(study.data) == expected["sides"]
+    assert api.validate(study.root).slides == 20
+
+    files = list(study.work.glob("features/*/*.h5"))
+    assert [reading.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
+    assert {reading.read_facts(file).mpp for file in files} == {1}
+
+    [version] = api.models(study.root)
+    assert (version.champion, version.decisions[-1].promoted) == (True, True)
+    api.score(root / "lab/slides", root / "out", study=study.root, mpp=1)
+    found = [float(row["p_b"]) for row in read_csv(root / "out/predictions.csv")]
+    assert found == pytest.approx(expected["probabilities"], abs=0.02)
+
+
+def test_a_stored_inbox_knows_what_it_has_scored_and_begun(root):
+    shutil.copytree(Path(__file__).parents[1] / "stored/inbox-1", root / "study/.slideops/inbox")
+    configure(root / "study", schedule={"inbox": "../lab/slides", "settle_seconds": 0})
+    inbox = Inbox(Study.open(root / "study"))
+    begun = next(batches := inbox.batches("2"))
+    assert (begun.version, [slide.slide_id for slide in begun.slides.values()]) == ("1", ["s1"])
+    inbox.close(begun, [])
+    assert {slide.slide_id for slide in next(batches).slides.values()} == {f"s{n}" for n in range(2, 20)}
+
+
+def test_what_a_newer_release_stored_is_refused(root):
+    study, file = root / "study", next(root.glob("study/.slideops/features/*/*.h5"))
+    with h5py.File(file, "r+") as opened:
+        opened.attrs["format_version"] = 99
+    (study / "data/format_version").write_text("99")
+    configure(study, format_version=99)
+    [manifest] = study.rglob(model.MANIFEST)
+    manifest.write_text('{"format_version": 99}')
+    readers = {
+        Study.open: study,
+        dataset.stored_sides: study / "data",
+        reading.read_bag: file,
+        model.read_manifest: manifest.parent,
+    }
+    for read, path in readers.items():
+        with pytest.raises(SlideopsError, match="newer slideops"):
+            read(path)
