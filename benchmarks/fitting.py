@@ -14,13 +14,13 @@ from heads import RECIPE, Abmil, context, embedded_cases, outcomes
 from needle import patient_groups
 
 from slideops.evaluation.metrics import summary
-from slideops.features.hdf5 import FeatureWriter, read_bag, read_facts
+from slideops.features.hdf5 import FeatureWriter, read_bag, read_info
 from slideops.features.store import Embedded
 from slideops.models.heads.bags import training_set
 from slideops.models.method import Case
 from slideops.models.recipes import build_method
 from slideops.slides.grid import Grid
-from slideops.slides.resolution import View
+from slideops.slides.resolution import Resolution
 from slideops.training.plan import patient_folds
 
 COLUMNS, ROWS, LESION = 100, 50, 10
@@ -36,13 +36,13 @@ def large_bags(glas: list[Case], count: int, folder: Path) -> list[Case]:
         )
     pools = [[np.concatenate(own).astype(np.float32) for own in pool] for pool in pools.values() if all(pool)]
     places = np.argwhere(np.ones((ROWS, COLUMNS)))
-    grid = Grid(View(0, 1, 1), 224, places[:, ::-1] * 224, places, np.zeros(len(places), int))
-    facts = replace(read_facts(glas[0].slides[0].files[112]), cells=len(places))
+    grid = Grid(Resolution(0, 1, 1), 224, places[:, ::-1] * 224, places, np.zeros(len(places), int))
+    info = replace(read_info(glas[0].slides[0].files[112]), cells=len(places))
     for index in range(count):
         group, label = index // 2 % len(pools), index % 2
         lesion = ((places >= 20) & (places < 20 + LESION)).all(axis=1) & bool(label)
         benign, malignant = (pool[rng.integers(len(pool), size=len(places))] for pool in pools[group])
-        writer = FeatureWriter(folder / f"{index}.h5", "", RECIPE.embedding, facts, grid)
+        writer = FeatureWriter(folder / f"{index}.h5", "", RECIPE.embedding, info, grid)
         writer.append(np.where(lesion[:, None], malignant, benign))
         writer.commit()
         cases.append(

@@ -10,7 +10,7 @@ import pandas as pd
 from needle import GLAS_MPP
 from timing import PEERS
 
-from slideops.evaluation.metrics import Outcomes
+from slideops.evaluation.metrics import Predictions
 from slideops.features.encoders.fetching import fetch_weights
 from slideops.features.source import embed
 from slideops.features.store import Store
@@ -35,9 +35,9 @@ def embedded_cases(cohort: Path, features: Path, **changes: object) -> list[Case
     return [replace(c, patient=table.patient_id[c.name], label=CLASSES.index(table.label[c.name])) for c in cases]
 
 
-def outcomes(cases: list[Case], margins: np.ndarray) -> Outcomes:
+def outcomes(cases: list[Case], margins: np.ndarray) -> Predictions:
     labels, patients = np.array([case.label for case in cases]), np.array([case.patient for case in cases])
-    return Outcomes(CLASSES, labels, (margins > 0).astype(int), np.column_stack([-margins, margins]), patients)
+    return Predictions(CLASSES, labels, (margins > 0).astype(int), np.column_stack([-margins, margins]), patients)
 
 
 class Abmil:

@@ -177,7 +177,7 @@ def embed(
     from .features.settings import FeatureSettings
     from .features.source import embed
     from .features.store import Store
-    from .services.error_translation import explained
+    from .services.error_translation import translating_errors
     from .slides.discovery import slides_in
     from .utils.settings import checked
 
@@ -188,7 +188,7 @@ def embed(
     slides = slides_in(_paths(sources), _scale(mpp))
     _absolute(out).mkdir(parents=True, exist_ok=True)
     store = Store(_absolute(out), settings, fetch_weights(settings), by_slide_id=True)
-    with explained():
+    with translating_errors():
         return list(embed(slides, store, settings.cell_um))
 
 

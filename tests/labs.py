@@ -94,7 +94,7 @@ def take_version(study):
     return taken[0]
 
 
-def sides_of(study):
+def splits_of(study):
     return {row["file"]: row["split"] for row in read_csv(study / "data/labels.csv")}
 
 

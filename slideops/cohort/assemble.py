@@ -11,9 +11,9 @@ from ..slides.discovery import Found, find_slides, refuse_clashes, with_annotati
 from ..slides.grid import Layout
 from ..slides.twins import find_twins
 from ..utils.names import name_key, patient_key, readable
-from .dataset import Versioned, departed_slides, stored_sides, versioned_slides
-from .file_index import Ledger
-from .splits import assign_sides, earlier_sides
+from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
+from .file_index import FileIndex
+from .splits import assign_splits, earlier_splits
 from .study import Study
 from .tables.headers import Tables, open_tables
 from .tables.labels import labels_in
@@ -25,7 +25,7 @@ from .versioning.versions import pinned_version
 
 
 @dataclass(frozen=True)
-class Remark:
+class Issue:
     slide_id: str | None  # None where it is about the cohort as a whole
     message: str
     row: int | None = None  # in the lab's table
@@ -39,28 +39,28 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Gathered:
+class Cohort:
     rows: pd.DataFrame  # the table's usable rows, each with its slide, its facts or failure, and its side
-    sides: dict[str, str]  # of every patient that the study has ever had
+    splits: dict[str, str]  # of every patient that the study has ever had
     classes: tuple[str, ...]
-    left_out: list[Remark]
-    questions: list[Remark]  # about the table as a whole; each stops a retrain
+    left_out: list[Issue]
+    questions: list[Issue]  # about the table as a whole; each stops a retrain
     notes: list[str]  # what the user should know, though it stops nothing
     leaving: list[Versioned]  # the slides of the last data version that the next would lack
     departed: list[Versioned]  # those, and the slides that left earlier and have not come back
     last_size: int  # the slides in the last data version
 
 
-def gather(study: Study, settle_seconds: float = 0) -> Gathered:
-    settings, ledger = study.settings, Ledger(study.work)
+def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
+    settings, file_index = study.settings, FileIndex(study.work)
     tables = open_tables(study.table)
     found = find_slides([study.locate(settings.slides)])
     refuse_clashes(found.slides)
-    last = versioned_slides(study.data, pinned_version(study) or "", lambda slide: ledger.digested(slide).digest)
+    last = versioned_slides(study.data, pinned_version(study) or "", lambda slide: file_index.digested(slide).digest)
     history = list({slide.file: slide for slide in departed_slides(study.data) + last}.values())
 
     table = _with_slides(study, labels_in(tables, settings.classes), found, history, settle_seconds)
-    rows = _examined(study, table[table.note == ""].reset_index(drop=True), found, ledger)
+    rows = _examined(study, table[table.note == ""].reset_index(drop=True), found, file_index)
     rows["label"] = respelled(rows.label, [*(slide.label for slide in last), *settings.classes])
     same_patient = _patient_key_for(tables)
     spelling = commonest(rows.patient_id, same_patient)
@@ -74,19 +74,19 @@ def gather(study: Study, settle_seconds: float = 0) -> Gathered:
             rows["patient_id"] = rows.patient_id.replace(joining, kept)
     rows["twin"] = _at_odds(rows, twins)
 
-    stored = stored_sides(study.data)
-    rows["earlier_sides"] = pd.Series(earlier_sides(rows, stored, history, same_patient), dtype=object)
-    sides = assign_sides(rows, _brought_up_to_date(stored, rows, same_patient), settings.seed)
-    rows["side"] = [sides[name_key(patient)] for patient in rows.patient_id]
+    stored = stored_splits(study.data)
+    rows["earlier_splits"] = pd.Series(earlier_splits(rows, stored, history, same_patient), dtype=object)
+    splits = assign_splits(rows, _brought_up_to_date(stored, rows, same_patient), settings.seed)
+    rows["assigned"] = [splits[name_key(patient)] for patient in rows.patient_id]
 
     questions = [*open_questions(tables), why_not_classes(rows.label, settings.classes)]
     merged = [f"patient {typed!r} is taken to be {kept!r}" for typed, kept in spelling.items() if typed != kept]
-    return Gathered(
+    return Cohort(
         rows=rows,
-        sides=sides,
+        splits=splits,
         classes=arrange_classes(rows.label, settings.classes)[0],
         left_out=list(_left_out(study, table, found)),
-        questions=[Remark(None, question) for question in questions if question],
+        questions=[Issue(None, question) for question in questions if question],
         notes=doubts_about_order(rows.label, settings.classes) + merged,
         leaving=_absent(last, rows),
         departed=_absent(history, rows),
@@ -112,23 +112,23 @@ def _with_slides(
     )
 
 
-def _left_out(study: Study, table: pd.DataFrame, found: Found) -> Iterator[Remark]:
-    yield from (Remark(row.slide_id, row.note, row.row) for row in table[table.note != ""].itertuples())
+def _left_out(study: Study, table: pd.DataFrame, found: Found) -> Iterator[Issue]:
+    yield from (Issue(row.slide_id, row.note, row.row) for row in table[table.note != ""].itertuples())
     listed = set(table.in_lab)
-    yield from (Remark(slide.slide_id, "has no row in the table") for slide in found.slides if slide not in listed)
+    yield from (Issue(slide.slide_id, "has no row in the table") for slide in found.slides if slide not in listed)
     annotations = (slide.annotations for slide in with_annotations(found.slides, study.annotations))
     for file in sorted(set(found.others) - {study.table.path, study.table.patients, *annotations}):
-        yield Remark(None, f"{readable(str(file.relative_to(study.locate(study.settings.slides))))} is not a slide")
+        yield Issue(None, f"{readable(str(file.relative_to(study.locate(study.settings.slides))))} is not a slide")
 
 
-def _examined(study: Study, rows: pd.DataFrame, found: Found, ledger: Ledger) -> pd.DataFrame:
+def _examined(study: Study, rows: pd.DataFrame, found: Found, file_index: FileIndex) -> pd.DataFrame:
     present = {
         row.Index: replace(row.slide, mpp=None if pd.isna(row.mpp) else row.mpp, default_mpp=study.settings.mpp)
         for row in rows.itertuples()
         if row.slide
     }
     layout = Layout(region=study.settings.region_names)
-    results = dict(zip(present, ledger.examine(list(present.values()), layout), strict=True))
+    results = dict(zip(present, file_index.examine(list(present.values()), layout), strict=True))
     namesakes = {slide.slide_id: slide.path for slide in found.slides}
     outcomes: list[tuple[object, ...]] = []
     for row in rows.itertuples():
@@ -141,7 +141,7 @@ def _examined(study: Study, rows: pd.DataFrame, found: Found, ledger: Ledger) ->
             outcomes.append((present.get(row.Index), None, "", str(result)))
         else:
             outcomes.append((*result, ""))
-    return rows.assign(**pd.DataFrame(outcomes, columns=["slide", "facts", "thumbnail", "failure"], dtype=object))
+    return rows.assign(**pd.DataFrame(outcomes, columns=["slide", "info", "thumbnail", "failure"], dtype=object))
 
 
 def _patient_key_for(tables: Tables) -> Callable[[str], str]:
@@ -170,9 +170,9 @@ def _at_odds(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> list[str |
 
 def _brought_up_to_date(stored: dict[str, str], rows: pd.DataFrame, key: Callable[[str], str]) -> dict[str, str]:
     """Give every form of a present patient's id that patient's side, or none if the patient is new."""
-    earlier = dict(zip(map(key, rows.patient_id), rows.earlier_sides, strict=True))
+    earlier = dict(zip(map(key, rows.patient_id), rows.earlier_splits, strict=True))
     ids = {*stored, *map(name_key, rows.patient_id)}
-    return {name: sides[0] for name in ids if (sides := earlier.get(key(name), [stored.get(name)]))}
+    return {name: splits[0] for name in ids if (splits := earlier.get(key(name), [stored.get(name)]))}
 
 
 def _absent(slides: Sequence[Versioned], rows: pd.DataFrame) -> list[Versioned]:

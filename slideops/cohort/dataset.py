@@ -11,7 +11,7 @@ from ..errors import refuse_newer
 from ..slides.discovery import annotation_files, find_slides
 from ..slides.naming import slide_id_of
 from ..slides.slide import Slide
-from .file_index import Ledger
+from .file_index import FileIndex
 
 FORMAT_VERSION = 1
 SLIDES, ANNOTATIONS, LABELS, SPLITS, FORMAT = "slides", "annotations", "labels.csv", "splits.csv", "format_version"
@@ -24,7 +24,7 @@ class Entry:
     patient: str
     label: str
     site: str
-    side: str
+    split: str
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Dataset:
     entries: list[Entry]
 
     @classmethod
-    def read(cls, folder: Path, version: str, ledger: Ledger) -> "Dataset":
+    def read(cls, folder: Path, version: str, file_index: FileIndex) -> "Dataset":
         slides = {slide.slide_id: slide for slide in stored_slides(folder)}
         entries = [
             Entry(
-                ledger.digested(replace(slides[row.file], slide_id=row.slide_id, mpp=float(row.mpp))),
+                file_index.digested(replace(slides[row.file], slide_id=row.slide_id, mpp=float(row.mpp))),
                 row.patient_id,
                 row.label,
                 row.site,
@@ -45,7 +45,7 @@ class Dataset:
             )
             for row in _read(folder, LABELS).itertuples()
         ]
-        ledger.save()
+        file_index.save()
         return cls(version, entries)
 
 
@@ -102,7 +102,7 @@ def departed_slides(folder: Path) -> list[Versioned]:
     return [Versioned(**row) for row in rows]
 
 
-def stored_sides(folder: Path) -> dict[str, str]:
+def stored_splits(folder: Path) -> dict[str, str]:
     return dict(_read(folder, SPLITS).itertuples(index=False)) if (folder / SPLITS).exists() else {}
 
 

@@ -11,7 +11,7 @@ from great_expectations import expectations as expect
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from ..utils.names import name_key
-from .assemble import Gathered, Remark
+from .assemble import Cohort, Issue
 from .splits import EXTERNAL, TRAIN
 
 LEAST_TRAINING_PATIENTS = 2  # of a class: one to learn from while the other is predicted
@@ -38,10 +38,10 @@ def _checks(by_patient: bool) -> list[_Check]:
             lambda row: f"it shows the same picture as {row.twin}, under another patient or label. Keep one row",
         ),
         _Check(
-            single("sides_before"),
+            single("splits_before"),
             lambda row: (
-                f"patient {row.patient_id} joins ids or slides that were on the {' and '.join(row.earlier_sides)} "
-                f"sides. Correct the id or, if it is one patient, write {_way_out(row.earlier_sides)} in a split column"
+                f"patient {row.patient_id} joins ids or slides that were on the {' and '.join(row.earlier_splits)} "
+                f"sides. Correct the id or, if it is one patient, write {_way_out(row.earlier_splits)} as its split"
             ),
         ),
         _Check(
@@ -50,10 +50,10 @@ def _checks(by_patient: bool) -> list[_Check]:
         ),
         _Check(
             expect.ExpectColumnPairValuesToBeEqual(
-                column_A="split", column_B="side", ignore_row_if="either_value_is_missing"
+                column_A="split", column_B="assigned", ignore_row_if="either_value_is_missing"
             ),
             lambda row: (
-                f"patient {row.patient_id} is already on the {row.side} side, and cannot move to {row.split}. "
+                f"patient {row.patient_id} is already on the {row.assigned} side, and cannot move to {row.split}. "
                 "Correct or clear the row's split"
             ),
         ),
@@ -73,7 +73,7 @@ def _way_out(sides: list[str]) -> str:
     return TRAIN if TRAIN in sides else EXTERNAL
 
 
-def find_problems(cohort: Gathered, by_patient: bool) -> list[Remark]:
+def find_problems(cohort: Cohort, by_patient: bool) -> list[Issue]:
     facts, checks = _tabulate(cohort.rows), _checks(by_patient)
     enough_classes = expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2)
     context = gx.get_context(mode="ephemeral")
@@ -90,10 +90,10 @@ def find_problems(cohort: Gathered, by_patient: bool) -> list[Remark]:
         assert result.expectation_config and result.result, result.exception_info
         if "check" not in (meta := result.expectation_config.meta or {}):
             found = ", ".join(cohort.classes) or "none"
-            problems.append(Remark(None, f"a classifier needs two classes or more, and the table has: {found}"))
+            problems.append(Issue(None, f"a classifier needs two classes or more, and the table has: {found}"))
             continue
         for row in facts.loc[result.result["unexpected_index_list"]].itertuples():
-            problems.append(Remark(row.slide_id, checks[meta["check"]].message(row), row.row))
+            problems.append(Issue(row.slide_id, checks[meta["check"]].message(row), row.row))
     return sorted(problems, key=lambda problem: (problem.row or 0, problem.message))
 
 
@@ -108,13 +108,13 @@ def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
     for key, row in zip(content, rows.itertuples(), strict=True):
         listed[key].append(f"{row.slide_id} (row {row.row})")
     splits_given = split.groupby(patients).transform("nunique")
-    return rows[["row", "slide_id", "patient_id", "label", "side", "twin", "earlier_sides"]].assign(
-        sides_before=rows.earlier_sides.map(len),
+    return rows[["row", "slide_id", "patient_id", "label", "assigned", "twin", "earlier_splits"]].assign(
+        splits_before=rows.earlier_splits.map(len),
         failure=rows.failure.where(rows.failure != ""),
         content=content,
         listed_as=[" and ".join(listed[key][:5]) for key in content],
-        split=split.where((splits_given == 1) & (rows.earlier_sides.map(len) < 2)),
+        split=split.where((splits_given == 1) & (rows.earlier_splits.map(len) < 2)),
         splits_given=splits_given,
         labels_given=rows.label.groupby(patients).transform("nunique"),
-        training_patients=patients.where(rows.side == TRAIN).groupby(rows.label).transform("nunique"),
+        training_patients=patients.where(rows.assigned == TRAIN).groupby(rows.label).transform("nunique"),
     )

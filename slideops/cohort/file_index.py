@@ -8,15 +8,15 @@ from typing import Any
 
 from ..errors import SlideError
 from ..slides.grid import Layout
-from ..slides.pool import Readers
-from ..slides.slide import PREPROCESSING_VERSION, Facts, Slide
+from ..slides.pool import ReaderPool
+from ..slides.slide import PREPROCESSING_VERSION, Slide, SlideInfo
 from ..slides.survey import Examined, examine
 from ..utils.files import write_text
 from ..utils.hashing import digest_of
 from ..utils.logging import tracked
 
 
-class Ledger:
+class FileIndex:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "ledger.json"
         known = json.loads(self._path.read_text(encoding="utf-8")) if self._path.exists() else {}
@@ -38,23 +38,23 @@ class Ledger:
         self._digests[copy.stamp] = copy.digest
 
     def examine(self, slides: Sequence[Slide], layout: Layout) -> list[Examined | SlideError]:
-        """Each slide with its digest, and its facts. Failures are not remembered, since their cause may pass."""
+        """Each slide with its digest, and its info. Failures are not remembered, since their cause may pass."""
         stamps = {slide.path: slide.stamp for slide in slides}
         slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
         results: dict[Slide, Examined | SlideError] = {
-            slide: Examined(slide, Facts(**facts), self._thumbnails[slide.digest])
+            slide: Examined(slide, SlideInfo(**info), self._thumbnails[slide.digest])
             for slide in slides
-            if slide.digest in self._thumbnails and (facts := self._facts.get(_key(slide, layout)))
+            if slide.digest in self._thumbnails and (info := self._facts.get(_key(slide, layout)))
         }
         unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
         try:
-            with Readers() as readers:
+            with ReaderPool() as readers:
                 found = tracked("Checking slides", readers.map(examine, unknown, layout), unknown)
                 for slide, result in zip(unknown, found, strict=True):
                     results[slide] = result
                     if not isinstance(result, SlideError):
                         self._digests[stamps[slide.path]] = result.slide.digest
-                        self._facts[_key(result.slide, layout)] = asdict(result.facts)
+                        self._facts[_key(result.slide, layout)] = asdict(result.info)
                         self._thumbnails[result.slide.digest] = result.thumbnail
         finally:
             if unknown:

@@ -11,10 +11,10 @@ from dvc_objects.fs.system import reflink
 
 from ..errors import SlideopsError
 from ..slides.slide import Slide
-from ..utils.files import remove, require_room, write_text, written
+from ..utils.files import atomic_write, remove, require_room, write_text
 from ..utils.logging import log, tracked
 from ..utils.names import readable
-from .assemble import Gathered
+from .assemble import Cohort
 from .dataset import (
     ANNOTATIONS,
     DEPARTED,
@@ -26,17 +26,17 @@ from .dataset import (
     slide_id_at,
     versioned_slides,
 )
-from .file_index import Ledger
+from .file_index import FileIndex
 from .study import Study
 from .versioning.archive import recovery_folder
 
 
-def take_in(cohort: Gathered, study: Study) -> None:
-    data, ledger = study.data, Ledger(study.work)
+def ingest(cohort: Cohort, study: Study) -> None:
+    data, file_index = study.data, FileIndex(study.work)
     rows = cohort.rows.sort_values("slide_id")
-    earlier = {slide.file for slide in versioned_slides(data, "", ledger.known_digest) + cohort.departed}
+    earlier = {slide.file for slide in versioned_slides(data, "", file_index.known_digest) + cohort.departed}
     copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide}
-    stale = [slide for slide, copy in copies.items() if not _is_current(copy, ledger)]
+    stale = [slide for slide, copy in copies.items() if not _is_current(copy, file_index)]
     size = sum(slide.bytes for slide in stale)
     require_room(data.parent, size, f"Versioning {len(stale)} slide(s)", "move the study to a larger disk")
     notes = {s.annotations: data / ANNOTATIONS / f"{s.slide_id}{s.annotations.suffix}" for s in copies if s.annotations}
@@ -45,14 +45,14 @@ def take_in(cohort: Gathered, study: Study) -> None:
             _copy(original, copy)
     try:
         for slide in tracked("Copying slides", stale, stale):
-            _copy_slide(slide, copies[slide], ledger)
+            _copy_slide(slide, copies[slide], file_index)
     finally:
-        ledger.save()
+        file_index.save()
 
     labels = rows[["slide_id", "patient_id", "label", "site"]].assign(
-        split=rows.side, mpp=[repr(facts.mpp) for facts in rows.facts], file=[slide.slide_id for slide in rows.slide]
+        split=rows.assigned, mpp=[repr(info.mpp) for info in rows.info], file=[slide.slide_id for slide in rows.slide]
     )
-    splits = pd.DataFrame(sorted(cohort.sides.items()), columns=["patient", "split"])
+    splits = pd.DataFrame(sorted(cohort.splits.items()), columns=["patient", "split"])
     write_text(data / FORMAT, f"{FORMAT_VERSION}\n")
     _write_table(data / SPLITS, splits)
     if cohort.departed:  # before the labels, which are the only other record of these slides
@@ -90,20 +90,20 @@ def _copy_of(slide: Slide, folder: Path) -> Slide:
     return replace(slide, path=first, parts=tuple(rest))
 
 
-def _is_current(copy: Slide, ledger: Ledger) -> bool:
-    return all(file.exists() for file in copy.files) and ledger.digested(copy).digest == copy.digest
+def _is_current(copy: Slide, file_index: FileIndex) -> bool:
+    return all(file.exists() for file in copy.files) and file_index.digested(copy).digest == copy.digest
 
 
-def _copy_slide(slide: Slide, copy: Slide, ledger: Ledger) -> None:
+def _copy_slide(slide: Slide, copy: Slide, file_index: FileIndex) -> None:
     for original, file in zip(slide.files, copy.files, strict=True):
         _copy(original, file)
-    if ledger.digested(slide).digest != slide.digest:
+    if file_index.digested(slide).digest != slide.digest:
         raise SlideopsError(f"{slide.path} changed after it was checked. Run again once it has been copied in full.")
-    ledger.copied(copy)
+    file_index.copied(copy)
 
 
 def _copy(original: Path, copy: Path) -> None:
-    with written(copy) as partial:
+    with atomic_write(copy) as partial:
         try:
             reflink(str(original), str(partial))
         except OSError:  # this file system cannot share blocks between files

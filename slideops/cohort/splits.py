@@ -13,7 +13,7 @@ TRAIN, TEST, EXTERNAL = "train", "test", "external"
 HELD_OUT = 0.2
 
 
-def earlier_sides(
+def earlier_splits(
     rows: pd.DataFrame, stored: Mapping[str, str], history: Sequence[Versioned], key: Callable[[str], str]
 ) -> list[list[str]]:
     """For each row, the sides that its patient has been on. There are several if two ids turn out to be one patient.
@@ -25,35 +25,35 @@ def earlier_sides(
         for mark in filter(None, (row.slide.slide_id, row.slide.digest)):
             owners[mark].add(key(row.patient_id))
 
-    sides, vacated = defaultdict(set), dict[str, bool]()
+    splits, vacated = defaultdict(set), dict[str, bool]()
     for slide in history:
         now, before = owners[slide.file] | owners[slide.digest], key(slide.patient_id)
         for patient in now:
-            sides[patient].add(slide.split)
+            splits[patient].add(slide.split)
         vacated[before] = vacated.get(before, True) and bool(now) and before not in now
     # An id whose slides all belong to others now, as after renumbering, says nothing of whoever bears it next.
     for patient, side in stored.items():
         if not vacated.get(key(patient)):
-            sides[key(patient)].add(side)
+            splits[key(patient)].add(side)
 
     # No model trains on an external patient, and one whom a model has trained on may always stay in training.
     for row in rows.itertuples():
-        if row.split == EXTERNAL or (row.split == TRAIN and TRAIN in sides[key(row.patient_id)]):
-            sides[key(row.patient_id)] = {row.split}
-    return [sorted(sides[key(patient)]) for patient in rows.patient_id]
+        if row.split == EXTERNAL or (row.split == TRAIN and TRAIN in splits[key(row.patient_id)]):
+            splits[key(row.patient_id)] = {row.split}
+    return [sorted(splits[key(patient)]) for patient in rows.patient_id]
 
 
-def assign_sides(rows: pd.DataFrame, stored: Mapping[str, str], seed: int) -> dict[str, str]:
+def assign_splits(rows: pd.DataFrame, stored: Mapping[str, str], seed: int) -> dict[str, str]:
     """Patient key → side. New patients are dealt so that a fifth of those with the same labels are held out."""
     keys = rows.patient_id.map(name_key)
     given = dict(zip(keys[rows.split != ""], rows.split[rows.split != ""], strict=True))
-    sides = given | dict(stored)
+    splits = given | dict(stored)
     labels = rows.label.groupby(keys).agg(lambda own: tuple(sorted(set(own))))
     for _, stratum in labels.groupby(labels.map(repr)):
-        dealt = [sides[patient] for patient in stratum.index if sides.get(patient, EXTERNAL) != EXTERNAL]
+        dealt = [splits[patient] for patient in stratum.index if splits.get(patient, EXTERNAL) != EXTERNAL]
         count, held_out = len(dealt), dealt.count(TEST)
-        for patient in sorted(set(stratum.index) - set(sides), key=lambda patient: digest_of(seed, patient)):
+        for patient in sorted(set(stratum.index) - set(splits), key=lambda patient: digest_of(seed, patient)):
             count += 1
-            sides[patient] = TEST if held_out < round(count * HELD_OUT) else TRAIN
-            held_out += sides[patient] == TEST
-    return sides
+            splits[patient] = TEST if held_out < round(count * HELD_OUT) else TRAIN
+            held_out += splits[patient] == TEST
+    return splits

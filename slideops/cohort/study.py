@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from ..errors import SlideopsError, refuse_newer
-from ..utils.files import WORK_FOLDER, held, is_writable, write_text
+from ..utils.files import WORK_FOLDER, is_writable, try_lock, write_text
 from ..utils.settings import explain
 from .settings import FORMAT_VERSION, StudySettings
 from .tables.columns import TableSource
@@ -134,4 +134,6 @@ class Study:
 
     def exclusive(self) -> AbstractContextManager[None]:
         """For whatever changes the study's data or trains on it."""
-        return held(self.work / "study.lock", f"Another run is already training in {self.root}. Wait for it to finish.")
+        return try_lock(
+            self.work / "study.lock", f"Another run is already training in {self.root}. Wait for it to finish."
+        )

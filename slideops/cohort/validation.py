@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..slides.slide import BLURRED_BELOW, Facts
+from ..slides.slide import BLURRED_BELOW, SlideInfo
 from ..utils.logging import grouped
-from .assemble import Gathered, Remark
+from .assemble import Cohort, Issue
 from .splits import EXTERNAL, TEST, TRAIN
 
 _BRIEF = 5
@@ -22,9 +22,9 @@ class Quality:
     blurred: bool
 
     @classmethod
-    def of(cls, slide_id: str, facts: Facts) -> "Quality":
-        flags = (facts.ink_fraction > INKED_ABOVE, facts.sharpness < BLURRED_BELOW)
-        return cls(slide_id, facts.tissue_fraction, facts.ink_fraction, facts.sharpness, *flags)
+    def of(cls, slide_id: str, info: SlideInfo) -> "Quality":
+        flags = (info.ink_fraction > INKED_ABOVE, info.sharpness < BLURRED_BELOW)
+        return cls(slide_id, info.tissue_fraction, info.ink_fraction, info.sharpness, *flags)
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Validation:
     slides: int
     patients: int
     classes: dict[str, int]
-    problems: list[Remark]  # each stops a retrain
-    left_out: list[Remark]  # rows and files that are not used, with the reason
+    problems: list[Issue]  # each stops a retrain
+    left_out: list[Issue]  # rows and files that are not used, with the reason
     quality: list[Quality]
     splits: dict[str, dict[str, int]]  # side → its numbers of slides and patients
     leaving: list[str]  # the slides of the last data version that the next would lack
@@ -42,18 +42,18 @@ class Validation:
 
     def lines(self, brief: bool = False) -> list[str]:
         checks = [
-            Remark(q.slide_id, f"{q.ink_fraction:.0%} of it is ink, which is left out") for q in self.quality if q.inked
+            Issue(q.slide_id, f"{q.ink_fraction:.0%} of it is ink, which is left out") for q in self.quality if q.inked
         ]
-        checks += [Remark(q.slide_id, "it is blurred") for q in self.quality if q.blurred]
+        checks += [Issue(q.slide_id, "it is blurred") for q in self.quality if q.blurred]
         classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
         lines = [f"{self.slides} slides from {self.patients} patients: {classes}."]
         sides = [f"{side} {own['slides']} slides from {own['patients']} patients" for side, own in self.splits.items()]
         lines.append(f"The split: {'; '.join(sides)}.")
-        leaving = [Remark(name, "the table has no usable row for it now") for name in self.leaving]
+        leaving = [Issue(name, "the table has no usable row for it now") for name in self.leaving]
         sections = {
             f"{len(leaving)} slide(s) of the last data version leave the study": leaving,
             "Not used": self.left_out,
-            "Used, but check": [Remark(None, note) for note in self.notes] + checks,
+            "Used, but check": [Issue(None, note) for note in self.notes] + checks,
             "Problems": self.problems,
         }
         for heading, remarks in sections.items():
@@ -64,21 +64,21 @@ class Validation:
         return lines
 
 
-def validate(cohort: Gathered, by_patient: bool, unattended: bool = False) -> Validation:
+def validate(cohort: Cohort, by_patient: bool, unattended: bool = False) -> Validation:
     from .expectations import find_problems
 
     rows = cohort.rows
-    nothing = [Remark(None, "no row of the table has a slide, a patient and a label")]
+    nothing = [Issue(None, "no row of the table has a slide, a patient and a label")]
     problems = cohort.questions + (find_problems(cohort, by_patient) if len(rows) else nothing)
     if unattended and len(cohort.leaving) > max(_FEW_LEAVING, _SHARE_LEAVING * cohort.last_size):
         shrunk = (
             f"{len(cohort.leaving)} of the study's {cohort.last_size} slides have left the table, as when it is saved "
             "in part. Restore the table or, if this is meant, run `slideops retrain` by hand once"
         )
-        problems.insert(0, Remark(None, shrunk))
-    quality = [Quality.of(row.slide_id, row.facts) for row in rows.itertuples() if row.facts]
+        problems.insert(0, Issue(None, shrunk))
+    quality = [Quality.of(row.slide_id, row.info) for row in rows.itertuples() if row.info]
     classes = {name: int((rows.label == name).sum()) for name in cohort.classes}
-    sides = {side: rows[rows.side == side] for side in (TRAIN, TEST, EXTERNAL)}
+    sides = {side: rows[rows.assigned == side] for side in (TRAIN, TEST, EXTERNAL)}
     return Validation(
         ok=not problems,
         slides=len(rows),

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from .metrics import Floats, Outcomes, measure
+from .metrics import Floats, Predictions, measure
 
 Interval = tuple[float, float] | None
 
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
-def bootstrap(outcomes: Outcomes, draws: int = 2000, seed: int = 0) -> dict[str, Floats]:
-    """Each metric over draws of whole patients. Outcomes on the same cases get the same draws, and so are paired."""
-    parts = [measure(outcomes, weights) for weights in _patient_draws(outcomes.patients, draws, seed)]
+def bootstrap(predictions: Predictions, draws: int = 2000, seed: int = 0) -> dict[str, Floats]:
+    """Each metric over draws of whole patients. Predictions on the same cases get the same draws, and so are paired."""
+    parts = [measure(predictions, weights) for weights in _patient_draws(predictions.patients, draws, seed)]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -25,22 +25,24 @@ def interval(draws: Floats) -> Interval:
     return (float(np.quantile(defined, 0.025)), float(np.quantile(defined, 0.975))) if len(defined) else None
 
 
-def intervals(outcomes: Outcomes, draws: Mapping[str, Floats] | None = None) -> dict[str, Interval]:
+def intervals(predictions: Predictions, draws: Mapping[str, Floats] | None = None) -> dict[str, Interval]:
     """Return an interval for every metric: exact for shares of cases, and from the bootstrap for the rest."""
-    values = {name: float(value) for name, value in measure(outcomes).items()}
-    draws = draws or bootstrap(outcomes)
+    values = {name: float(value) for name, value in measure(predictions).items()}
+    draws = draws or bootstrap(predictions)
     found = {name: interval(own) for name, own in draws.items()}
-    classes = [outcomes.labels == index for index in np.unique(outcomes.labels)]
-    fewest = min(len(set(outcomes.patients[own])) for own in classes)
+    classes = [predictions.labels == index for index in np.unique(predictions.labels)]
+    fewest = min(len(set(predictions.patients[own])) for own in classes)
     for name, bounds in found.items():
         if bounds and np.isclose(*bounds):  # as when no case was called wrongly
             found[name] = _exact(values[name], fewest)
-    for name, cases in _denominators(outcomes).items():
+    for name, cases in _denominators(predictions).items():
         if cases.any():
-            found[name] = _exact(values[name], _independent_cases(values[name], draws[name], outcomes.patients[cases]))
+            found[name] = _exact(
+                values[name], _independent_cases(values[name], draws[name], predictions.patients[cases])
+            )
 
     # The classes' own intervals, joined by the method of variance estimates recovery.
-    names = [f"sensitivity/{outcomes.classes[index]}" for index in np.unique(outcomes.labels)]
+    names = [f"sensitivity/{predictions.classes[index]}" for index in np.unique(predictions.labels)]
     below, above = np.linalg.norm([np.subtract(found[name] or 0, values[name]) for name in names], axis=0) / len(names)
     found["balanced_accuracy"] = (
         values["balanced_accuracy"] - float(below),
@@ -49,14 +51,14 @@ def intervals(outcomes: Outcomes, draws: Mapping[str, Floats] | None = None) -> 
     return found
 
 
-def _denominators(outcomes: Outcomes) -> dict[str, NDArray[np.bool_]]:
+def _denominators(predictions: Predictions) -> dict[str, NDArray[np.bool_]]:
     """For each metric that is a share of some cases, those cases."""
-    every = np.ones(len(outcomes.labels), bool)
+    every = np.ones(len(predictions.labels), bool)
     found = {"accuracy": every}
-    for index, name in enumerate(outcomes.classes):
-        found[f"sensitivity/{name}"] = outcomes.labels == index
-        found[f"specificity/{name}"] = outcomes.labels != index
-        found[f"precision/{name}"] = outcomes.predictions == index
+    for index, name in enumerate(predictions.classes):
+        found[f"sensitivity/{name}"] = predictions.labels == index
+        found[f"specificity/{name}"] = predictions.labels != index
+        found[f"precision/{name}"] = predictions.calls == index
         found[f"predicted_prevalence/{name}"] = found[f"one_vs_rest_accuracy/{name}"] = every
     return found
 

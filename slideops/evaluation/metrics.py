@@ -15,37 +15,37 @@ HEADLINE = ("accuracy", "balanced_accuracy", "auroc")
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Predictions:
     """A model's answers on labelled cases."""
 
     classes: Sequence[str]
     labels: Integers
-    predictions: Integers  # may be len(classes), for a case that got no answer among these classes
+    calls: Integers  # may be len(classes), for a case that got no answer among these classes
     probabilities: Floats
     patients: NDArray[np.str_]
 
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "Outcomes":
-        return Outcomes(self.classes, *(column[rows] for column in self._columns))
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "Predictions":
+        return Predictions(self.classes, *(column[rows] for column in self._columns))
 
-    def __add__(self, other: "Outcomes") -> "Outcomes":
-        return Outcomes(self.classes, *map(np.concatenate, zip(self._columns, other._columns, strict=True)))
+    def __add__(self, other: "Predictions") -> "Predictions":
+        return Predictions(self.classes, *map(np.concatenate, zip(self._columns, other._columns, strict=True)))
 
     @property
     def _columns(self) -> list[NDArray[Any]]:
-        return [self.labels, self.predictions, self.probabilities, self.patients]
+        return [self.labels, self.calls, self.probabilities, self.patients]
 
     def confusion(self, weights: Floats | None = None) -> Floats:
         """..., true class, called class; the last column counts cases with no answer."""
         count = len(self.classes)
-        cells = np.eye(count * (count + 1))[self.labels * (count + 1) + self.predictions]
+        cells = np.eye(count * (count + 1))[self.labels * (count + 1) + self.calls]
         totals = cells.sum(axis=0) if weights is None else weights @ cells
         return np.asarray(totals.reshape(*totals.shape[:-1], count, count + 1))
 
 
-def measure(outcomes: Outcomes, weights: Floats | None = None) -> dict[str, Floats]:
+def measure(predictions: Predictions, weights: Floats | None = None) -> dict[str, Floats]:
     """Every metric by name; `name/class` is for one class against the rest. Undefined values are NaN."""
-    weights = np.ones(len(outcomes.labels)) if weights is None else weights
-    confusion = outcomes.confusion(weights)
+    weights = np.ones(len(predictions.labels)) if weights is None else weights
+    confusion = predictions.confusion(weights)
     hits = np.diagonal(confusion, axis1=-2, axis2=-1)
     actual, called, total = confusion.sum(-1), confusion.sum(-2)[..., :-1], confusion.sum((-1, -2))[..., None]
     rejections = total - actual - called + hits
@@ -58,11 +58,11 @@ def measure(outcomes: Outcomes, weights: Floats | None = None) -> dict[str, Floa
             "predicted_prevalence": called / total,
             "one_vs_rest_accuracy": (hits + rejections) / total,
             "auroc": np.stack(
-                [auroc(outcomes.labels == c, p, weights) for c, p in enumerate(outcomes.probabilities.T)], axis=-1
+                [auroc(predictions.labels == c, p, weights) for c, p in enumerate(predictions.probabilities.T)], axis=-1
             ),
         }
         # A mean over fewer classes is another measure, so a weighting that lacks one of them has none.
-        present = np.bincount(outcomes.labels, minlength=len(outcomes.classes)) > 0
+        present = np.bincount(predictions.labels, minlength=len(predictions.classes)) > 0
         overall = {
             "accuracy": hits.sum(-1) / total[..., 0],
             "balanced_accuracy": by_class["sensitivity"][..., present].sum(-1) / present.sum(),
@@ -72,16 +72,16 @@ def measure(outcomes: Outcomes, weights: Floats | None = None) -> dict[str, Floa
     return overall | {
         f"{name}/{label}": values[..., index]
         for name, values in by_class.items()
-        for index, label in enumerate(outcomes.classes)
+        for index, label in enumerate(predictions.classes)
     }
 
 
-def summary(outcomes: Outcomes) -> dict[str, float | None]:
-    return {name: None if np.isnan(value) else float(value) for name, value in measure(outcomes).items()}
+def summary(predictions: Predictions) -> dict[str, float | None]:
+    return {name: None if np.isnan(value) else float(value) for name, value in measure(predictions).items()}
 
 
-def why_undefined(outcomes: Outcomes) -> str:
-    absent = [label for index, label in enumerate(outcomes.classes) if index not in outcomes.labels]
+def why_undefined(predictions: Predictions) -> str:
+    absent = [label for index, label in enumerate(predictions.classes) if index not in predictions.labels]
     return f"No case is labelled {' or '.join(absent)}, so the metrics that need one are undefined." if absent else ""
 
 
@@ -111,16 +111,16 @@ def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) 
 
 
 _NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auroc": "AUROC"}
-Figures = dict[str, float | int | str | None]
+Metrics = dict[str, float | int | str | None]
 
 
-def figures(outcomes: Outcomes) -> Figures:
-    measured = summary(outcomes)
-    counts = {"cases": len(outcomes.labels), "patients": len(set(outcomes.patients))}
-    return {name: measured[name] for name in HEADLINE} | counts | {"note": why_undefined(outcomes)}
+def headline(predictions: Predictions) -> Metrics:
+    measured = summary(predictions)
+    counts = {"cases": len(predictions.labels), "patients": len(set(predictions.patients))}
+    return {name: measured[name] for name in HEADLINE} | counts | {"note": why_undefined(predictions)}
 
 
-def in_words(values: Figures) -> str:
+def in_words(values: Metrics) -> str:
     shown = ", ".join(
         f"{_NAMES[name]} {'undefined' if values[name] is None else f'{values[name]:.3f}'}" for name in HEADLINE
     )

@@ -46,42 +46,42 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Familiarity:
+class OodDetector:
     tissue: Spread  # of slides' mean features
     colour: Spread
     scale_axis: Floats  # reads, from mean features, by how many doublings the tissue looks too small
     limits: Floats  # of tissue, colour, scale and sharpness
 
     @classmethod
-    def fit(cls, slides: Sequence[Embedded], folds: Integers) -> "Familiarity":
+    def fit(cls, slides: Sequence[Embedded], folds: Integers) -> "OodDetector":
         """Limits are set on patients whom each fold has not seen, since seen ones are always nearer."""
         step = math.ceil(len(slides) / _MOST_SLIDES)
         slides, folds, (finest, *coarser) = slides[::step], folds[::step], sorted(slides[0].files)
-        facts = [slide.facts for slide in slides]
-        means, colours = _means(slides, finest), np.array([fact.colour for fact in facts])
+        info = [slide.info for slide in slides]
+        means, colours = _means(slides, finest), np.array([fact.colour for fact in info])
         # Larger cells show what the smallest would look like on a slide with the wrong scale.
         doubling = (_means(slides, coarser[0]) - means) / np.log2(coarser[0] / finest) if coarser else means * 0
 
-        def of(rows: slice | np.ndarray) -> Familiarity:
+        def of(rows: slice | np.ndarray) -> OodDetector:
             tissue, shift = Spread.of(means[rows]), doubling[rows].mean(axis=0)
             axis = tissue.solve(shift)
             return cls(tissue, Spread.of(colours[rows]), axis / max(axis @ shift, 1e-9), np.ones(4))
 
         unseen = [of(folds != k)._measures(means[folds == k], colours[folds == k]) for k in np.unique(folds)]
         tissue, colour, scale = np.quantile(np.abs(np.concatenate(unseen, axis=1)), _USUAL, axis=1)
-        blurred = min(BLURRED_BELOW, float(np.quantile([fact.sharpness for fact in facts], 1 - _USUAL)))
+        blurred = min(BLURRED_BELOW, float(np.quantile([fact.sharpness for fact in info], 1 - _USUAL)))
         limits = [tissue, colour * _MARGIN, max(scale * _MARGIN, _LEAST_SCALE_ERROR), blurred]
         return replace(of(slice(None)), limits=np.maximum(limits, 1e-6))
 
     def judge(self, slide: Embedded) -> tuple[float, list[str]]:
         """The distance of its tissue from the training slides, where 1 is the limit, and every reason for doubt."""
-        facts, mean = slide.facts, read_mean(slide.finest).astype(float)
-        tissue, colour, scale = self._measures(mean, np.array(facts.colour)) / self.limits[:3]
+        info, mean = slide.info, read_mean(slide.finest).astype(float)
+        tissue, colour, scale = self._measures(mean, np.array(info.colour)) / self.limits[:3]
         reasons = {
             f"its tissue is {tissue:.1f} times as far from them as is usual": tissue > 1,
             "its colour is outside their range": colour > 1,
             f"its structures look too {'small' if scale > 0 else 'large'}, so check its scale": abs(scale) > 1,
-            "it is blurred": facts.sharpness < self.limits[3],
+            "it is blurred": info.sharpness < self.limits[3],
         }
         return float(tissue), [reason for reason, holds in reasons.items() if holds]
 
@@ -91,7 +91,7 @@ class Familiarity:
         return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Floats]) -> "Familiarity":
+    def from_arrays(cls, arrays: dict[str, Floats]) -> "OodDetector":
         tissue, colour = (Spread(*(arrays[f"{n}.{k}"] for k in Spread.__annotations__)) for n in ("tissue", "colour"))
         return cls(tissue, colour, arrays["scale_axis"], arrays["limits"])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from .metrics import Floats, Outcomes
+from .metrics import Floats, Predictions
 
 BETTER_P = 0.12  # one-sided: an equal challenger is promoted at most this often
 WORSE_P = 0.05  # for a class's loss of sensitivity
@@ -21,14 +21,14 @@ class Verdict:
     evidence: dict[str, float] = field(default_factory=dict)
 
 
-def beats_champion(challenger: Outcomes, champion: Outcomes, margin: float) -> Verdict:
+def beats_champion(challenger: Predictions, champion: Predictions, margin: float) -> Verdict:
     """Both on the same cases. The measure is balanced accuracy."""
     labels, patients = challenger.labels, np.unique(challenger.patients, return_inverse=True)[1]
     count = len(set(patients))
     if 0.5**count > BETTER_P:
         return Verdict(False, f"{count} held-out patient(s) are too few to tell two models apart", {"patients": count})
     present = np.unique(labels)
-    gained = (challenger.predictions == labels).astype(float) - (champion.predictions == labels)
+    gained = (challenger.calls == labels).astype(float) - (champion.calls == labels)
     gains = np.zeros((count, len(challenger.classes)))  # each patient's part in the change of each sensitivity
     np.add.at(gains, (patients, labels), gained / np.bincount(labels)[labels])
     overall = gains[:, present].mean(axis=1)
@@ -49,14 +49,14 @@ def beats_champion(challenger: Outcomes, champion: Outcomes, margin: float) -> V
     return Verdict(False, f"it does not beat the champion: {change}", evidence)
 
 
-def beats_chance(outcomes: Outcomes, source: str) -> Verdict:
+def beats_chance(predictions: Predictions, source: str) -> Verdict:
     """A permutation test of AUROC, in which a patient's slides of one label count once."""
-    patients = np.unique(outcomes.patients, return_inverse=True)[1]
-    units, unit_of = np.unique(np.column_stack([patients, outcomes.labels]), axis=0, return_inverse=True)
-    labels, classes = units[:, 1], np.unique(outcomes.labels)
+    patients = np.unique(predictions.patients, return_inverse=True)[1]
+    units, unit_of = np.unique(np.column_stack([patients, predictions.labels]), axis=0, return_inverse=True)
+    labels, classes = units[:, 1], np.unique(predictions.labels)
     if len(classes) < 2:
         return Verdict(False, f"{source} hold fewer than two classes, so nothing shows that it beats chance")
-    means = np.stack([np.bincount(unit_of, p) / np.bincount(unit_of) for p in outcomes.probabilities.T], axis=1)
+    means = np.stack([np.bincount(unit_of, p) / np.bincount(unit_of) for p in predictions.probabilities.T], axis=1)
     ranks = pd.DataFrame(means).rank().to_numpy()
 
     def area(labelling: Floats) -> Floats:

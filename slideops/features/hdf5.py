@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..errors import refuse_newer
 from ..slides.grid import Grid
-from ..slides.slide import Facts
-from ..utils.files import written
+from ..slides.slide import SlideInfo
+from ..utils.files import atomic_write
 from .settings import FeatureSettings
 
 FORMAT_VERSION = 1
@@ -56,9 +56,9 @@ def read_mean(path: Path) -> NDArray[np.float32]:
         return np.asarray(file["mean"])
 
 
-def read_facts(path: Path) -> Facts:
+def read_info(path: Path) -> SlideInfo:
     with opened(path) as file:
-        return Facts(**json.loads(file.attrs["facts"]))
+        return SlideInfo(**json.loads(file.attrs["facts"]))
 
 
 def opened(path: Path) -> h5py.File:
@@ -75,13 +75,13 @@ def _positions_in(file: h5py.File) -> Positions:
 class FeatureWriter:
     """Takes a slide's features as they come, so that memory does not grow with the slide."""
 
-    def __init__(self, path: Path, key: str, settings: FeatureSettings, facts: Facts, grid: Grid) -> None:
+    def __init__(self, path: Path, key: str, settings: FeatureSettings, info: SlideInfo, grid: Grid) -> None:
         self._stack = ExitStack()
         self._file = file = self._stack.enter_context(
-            h5py.File(self._stack.enter_context(written(path)), "w", locking=False)
+            h5py.File(self._stack.enter_context(atomic_write(path)), "w", locking=False)
         )
         file.attrs.update(
-            format_version=FORMAT_VERSION, key=key, settings=settings.model_dump_json(), facts=json.dumps(asdict(facts))
+            format_version=FORMAT_VERSION, key=key, settings=settings.model_dump_json(), info=json.dumps(asdict(info))
         )
         file["coords"], file["places"] = grid.coords, grid.places
         file["coords"].attrs["patch_size_level0"] = grid.level0_side

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ..errors import SlideError
 from ..slides.grid import Block
-from ..slides.pool import Readers
-from ..slides.shared_buffers import Canvases, canvas_at, decode_block
+from ..slides.pool import ReaderPool
+from ..slides.shared_buffers import SharedBuffers, buffer_at, decode_block
 from ..utils.parallel import usable_cores
 from .encoders.device import finish_work, pinned
 
@@ -22,17 +22,17 @@ _MOST_READERS = {"cpu": 4, "cuda": 32}  # on a CPU, one decodes for a dozen core
 
 
 class Loader:
-    """Each of its threads owns a canvas, has a reader fill it, and cuts the cells out of it."""
+    """Each of its threads owns a buffer, has a reader fill it, and cuts the cells out of it."""
 
     def __init__(self, device: torch.device, widest_block: int) -> None:
         self._device, self._stack, self._own = device, ExitStack(), threading.local()
         count = min(usable_cores(), _MOST_READERS[device.type])
-        # More threads than readers, so that no reader waits while a canvas is being emptied.
-        self._canvases = Canvases(count + count // 2, widest_block)
-        self._stack.callback(self._canvases.close)
-        self._threads = ThreadPoolExecutor(self._canvases.count, initializer=self._take_canvas)
-        self.readers = Readers(count, self._canvases.file)
-        self.lookahead = 2 * self._canvases.count if device.type == "cuda" else self._canvases.count
+        # More threads than readers, so that no reader waits while a buffer is being emptied.
+        self._buffers = SharedBuffers(count + count // 2, widest_block)
+        self._stack.callback(self._buffers.close)
+        self._threads = ThreadPoolExecutor(self._buffers.count, initializer=self._take_buffer)
+        self.readers = ReaderPool(count, self._buffers.file)
+        self.lookahead = 2 * self._buffers.count if device.type == "cuda" else self._buffers.count
 
     def __enter__(self) -> Self:
         return self
@@ -46,30 +46,30 @@ class Loader:
     def start(self) -> None:
         self.readers.start()
         if self._device.type == "cuda":
-            self._stack.enter_context(pinned(self._canvases.memory))
+            self._stack.enter_context(pinned(self._buffers.memory))
 
     def submit(self, path: Path, block: Block) -> Future[dict[float, Tensor] | SlideError]:
         """The block's cells, by size."""
         return self._threads.submit(self._load, path, block)
 
-    def _take_canvas(self) -> None:
-        self._own.offset = self._canvases.take()
+    def _take_buffer(self) -> None:
+        self._own.offset = self._buffers.take()
 
     def _load(self, path: Path, block: Block) -> dict[float, Tensor] | SlideError:
         try:
-            self.readers.call(decode_block, path, block, self._canvases.file, self._own.offset)
+            self.readers.call(decode_block, path, block, self._buffers.file, self._own.offset)
         except SlideError as error:
             return error
-        canvas = torch.from_numpy(canvas_at(self._canvases.memory, self._own.offset, block.box))
-        on_device = canvas.to(self._device, non_blocking=True)
+        buffer = torch.from_numpy(buffer_at(self._buffers.memory, self._own.offset, block.box))
+        on_device = buffer.to(self._device, non_blocking=True)
         cells = {um: _cut(on_device, squares) for um, squares in block.squares.items()}
-        finish_work(self._device)  # the canvas is now free, and any lane may use the cells
+        finish_work(self._device)  # the buffer is now free, and any lane may use the cells
         return cells
 
 
-def _cut(canvas: Tensor, squares: NDArray[np.int64]) -> Tensor:
+def _cut(buffer: Tensor, squares: NDArray[np.int64]) -> Tensor:
     side = int(squares[0, 2])
-    x, y, _ = torch.from_numpy(squares).to(canvas.device, non_blocking=True).T
+    x, y, _ = torch.from_numpy(squares).to(buffer.device, non_blocking=True).T
     # Rows of bytes, rather than of pixels, keep the copy's inner loop long.
-    windows = canvas.flatten(1).unfold(0, side, 1).unfold(1, side * 3, 3)
+    windows = buffer.flatten(1).unfold(0, side, 1).unfold(1, side * 3, 3)
     return windows[y, x].view(-1, side, side, 3)

@@ -21,7 +21,7 @@ from ..errors import SlideError
 from ..slides.grid import blocks_of, widest_block
 from ..slides.slide import Slide
 from ..slides.survey import Survey, identify, survey
-from ..utils.parallel import ahead
+from ..utils.parallel import prefetch
 from .encoders.device import device_for, threads
 from .encoders.preparation import Cells
 from .encoders.runner import Encoder
@@ -92,8 +92,8 @@ class Pipeline:
 
     def _run(self, slides: Sequence[Slide], sizes: Sequence[float]) -> Iterator[Embedded]:
         meter = Meter(slides, self._store)
-        jobs = self._surveyed(ahead(self._started(slides, sizes), self._readers.count), meter)
-        blocks = ahead(self._loading(jobs), self._loader.lookahead)
+        jobs = self._surveyed(prefetch(self._started(slides, sizes), self._readers.count), meter)
+        blocks = prefetch(self._loading(jobs), self._loader.lookahead)
         pending: deque[tuple[list[_Piece], Future[NDArray[np.float32]] | None]] = deque()
         for batch in self._batches(self._pieces(blocks)):
             cells = [piece.cells for piece in batch if piece.cells]
@@ -151,7 +151,7 @@ class Pipeline:
             elif isinstance(cells := block.result(), SlideError):
                 job.fail(cells)
             elif job.survey:
-                colour = job.survey.facts.colour if self._store.settings.stain_normalisation else None
+                colour = job.survey.info.colour if self._store.settings.stain_normalisation else None
                 yield from (_Piece(job, um, Cells(pixels, colour)) for um, pixels in cells.items())
 
     def _batches(self, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
@@ -189,7 +189,7 @@ class Pipeline:
             own, features = np.split(features, [len(piece.cells.pixels)])
             if job.survey:
                 if um not in job.writers:
-                    about = (self._store.settings, job.survey.facts, job.survey.grids[um])
+                    about = (self._store.settings, job.survey.info, job.survey.grids[um])
                     job.writers[um] = FeatureWriter(job.result.files[um], job.keys[um], *about)
                 job.writers[um].append(own)
                 meter.count(own)

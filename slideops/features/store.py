@@ -8,11 +8,11 @@ import h5py
 
 from ..errors import SlideError, SlideopsError
 from ..slides.grid import Layout
-from ..slides.slide import PREPROCESSING_VERSION, Facts, Slide
+from ..slides.slide import PREPROCESSING_VERSION, Slide, SlideInfo
 from ..utils.files import file_name
 from ..utils.hashing import digest_files, digest_of
 from .encoders.encoder import Weights
-from .hdf5 import opened, read_facts
+from .hdf5 import opened, read_info
 from .settings import FeatureSettings
 
 
@@ -29,8 +29,8 @@ class Embedded:
         return self.files[min(self.files)]
 
     @property
-    def facts(self) -> Facts:
-        return read_facts(self.finest)
+    def info(self) -> SlideInfo:
+        return read_info(self.finest)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..training.comparison.findings import Comparison, draw_up
 from ..training.comparison.page import render_comparison
-from ..training.comparison.ranking import FLOORS
-from ..training.comparison.results import Contender, contend
+from ..training.comparison.ranking import BASELINES
+from ..training.comparison.results import ComparisonResult, cross_validate
 from ..training.plan import Plan, study_recipe
 from ..training.tracking import parent_run
 from ..utils.files import remove, write_text
@@ -25,7 +25,7 @@ from .steps import publish, step, study_flow
 def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | None = None) -> Comparison:
     """Cross-validate recipes on the same folds of the training patients. Nothing is registered."""
     study = Study.open(folder)
-    names = dict.fromkeys([*(recipes or recipe_names(study.settings.recipes)), *FLOORS])
+    names = dict.fromkeys([*(recipes or recipe_names(study.settings.recipes)), *BASELINES])
     folds = study_recipe(study, study.settings.recipe).folds
     chosen = {name: study_recipe(study, name, quick).model_copy(update={"folds": folds}) for name in names}
     page = page or study.work / "comparison.html"
@@ -34,7 +34,7 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
             f"{page} is not a comparison that slideops wrote, and would be replaced. Name another file."
         )
     with study.exclusive(), Cluster(study) as cluster:
-        dataset, contenders, skipped = current_dataset(study), list[Contender](), {}
+        dataset, results, skipped = current_dataset(study), list[ComparisonResult](), {}
         marker = Marker(secret_of(study, dataset.version))
         if "site" not in recipes and not any(entry.site for entry in dataset.entries):
             del chosen["site"]
@@ -44,18 +44,18 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
                 try:
                     plan = Plan.of(study, dataset, name, recipe)
                     prepared = step(embed, study, dataset, plan, cluster)
-                    contenders.append(
-                        step(contend, plan, prepared.job, run, study.trials / prepared.key, cluster, marker)
+                    results.append(
+                        step(cross_validate, plan, prepared.job, run, study.trials / prepared.key, cluster, marker)
                     )
                 except SlideopsError as error:
                     skipped[name] = str(error)
                     log.warning(f"{name} could not run: {error}")
-            comparison = step(draw_up, contenders, skipped, quick, page)
-            write_text(page, render_comparison(comparison, contenders))
+            comparison = step(draw_up, results, skipped, quick, page)
+            write_text(page, render_comparison(comparison, results))
             # The reasons can name slides, which MLflow is never told.
             nameless = replace(comparison, skipped=dict.fromkeys(skipped, "The study's log has the reason."))
             run.log_text(
-                "comparison.html", render_comparison(nameless, contenders) if skipped else page.read_text("utf-8")
+                "comparison.html", render_comparison(nameless, results) if skipped else page.read_text("utf-8")
             )
         remove(study.trials)
     publish("comparison", "Recipes compared", comparison.lines())

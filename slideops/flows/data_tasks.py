@@ -1,8 +1,8 @@
 """The data version that a flow works on."""
 
 from ..cohort.dataset import Dataset
-from ..cohort.file_index import Ledger
-from ..cohort.ingest import take_in
+from ..cohort.file_index import FileIndex
+from ..cohort.ingest import ingest
 from ..cohort.study import Study
 from ..cohort.versioning.versions import data_lock, folder_of, pinned_version, record_version
 from ..errors import SlideopsError
@@ -24,8 +24,8 @@ def current_dataset(study: Study, scheduled: bool = False) -> Dataset:
             cohort, validation = checked(study, scheduled)
             for line in validation.lines(brief=True):
                 log.info(line)
-            step(take_in, cohort, study)
-        return Dataset.read(study.data, step(record_version, study), Ledger(study.work))
+            step(ingest, cohort, study)
+        return Dataset.read(study.data, step(record_version, study), FileIndex(study.work))
 
 
 def pinned_dataset(study: Study) -> Dataset:
@@ -33,4 +33,4 @@ def pinned_dataset(study: Study) -> Dataset:
     step(prepare, study)
     if not (version := pinned_version(study)) or not study.data.exists():
         raise SlideopsError("The study has no data version here yet. Run `slideops retrain`.")
-    return Dataset.read(folder_of(study, version), version, Ledger(study.work))
+    return Dataset.read(folder_of(study, version), version, FileIndex(study.work))

@@ -11,7 +11,7 @@ from ..cohort.dataset import Dataset
 from ..cohort.splits import TRAIN
 from ..cohort.study import Study
 from ..cohort.versioning.versions import secret_of
-from ..evaluation.metrics import figures
+from ..evaluation.metrics import headline
 from ..features.encoders.fetching import fetch_weights
 from ..features.store import Store
 from ..models.model import Marker
@@ -37,7 +37,7 @@ def embed(study: Study, dataset: Dataset, plan: Plan, cluster: Cluster) -> Prepa
     store = Store(study.features, plan.recipe.embedding, weights)
     results = embed_dataset([entry.slide for entry in dataset.entries], store, cluster)
     failed = {result.slide.slide_id: str(result.error) for result in results if result.error}
-    training = {entry: result for entry, result in zip(dataset.entries, results, strict=True) if entry.side == TRAIN}
+    training = {entry: result for entry, result in zip(dataset.entries, results, strict=True) if entry.split == TRAIN}
     job, embedded = plan.job(plan.cases(training), weights), sum(result.fresh for result in results)
     return Prepared(plan, job, plan.key(weights, failed), embedded, failed)
 
@@ -58,7 +58,7 @@ def search_and_register(registry: Registry, prepared: Prepared, cluster: Cluster
         fitted = train(plan, prepared.job, run, trials / prepared.key, cluster, marker)
         fitted.save(model, marker)
         package(model, packaged)
-        cv = json.dumps(figures(fitted.outcomes) | fitted.calibration_errors())
+        cv = json.dumps(headline(fitted.predictions) | fitted.calibration_errors())
         version = registry.register(packaged, run.run_id, tags | plan.lineage | {"cv": cv})
     remove(trials)
     return version

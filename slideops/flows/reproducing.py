@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 
 from ..cohort.dataset import Dataset
-from ..cohort.file_index import Ledger
+from ..cohort.file_index import FileIndex
 from ..cohort.study import Study
 from ..cohort.versioning.versions import export_version, secret_of
 from ..models.artifacts import OUT_OF_FOLD, PLAN, read_table
@@ -35,7 +35,7 @@ def reproduce(folder: Path, version: str) -> Reproduced:
     plan = Plan.model_validate_json(registry.artifact(original, PLAN).read_bytes())
     with study.exclusive(), Cluster(study) as cluster:
         data = step(export_version, study, plan.dataset_version)
-        prepared = step(embed, study, Dataset.read(data, plan.dataset_version, Ledger(study.work)), plan, cluster)
+        prepared = step(embed, study, Dataset.read(data, plan.dataset_version, FileIndex(study.work)), plan, cluster)
         again = step(search_and_register, registry, prepared, cluster, {"reproduces": str(original.version)})
     before, now = (read_table(registry.artifact(v, OUT_OF_FOLD)).set_index("case") for v in (original, again))
     # Release 0.1.0 listed its cases by name.

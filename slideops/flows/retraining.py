@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..cohort.study import Study
-from ..evaluation.metrics import Figures
+from ..evaluation.metrics import Metrics
 from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..serving.promotion.decisions import DECISION, list_versions
@@ -25,9 +25,9 @@ class Retrained:
     reason: str
     slides_embedded: int
     failed: dict[str, str]  # slide → why it could not be embedded, and so was not used
-    cv: Figures
-    test: Figures | None
-    external: Figures | None
+    cv: Metrics
+    test: Metrics | None
+    external: Metrics | None
 
 
 @study_flow

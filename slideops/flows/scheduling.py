@@ -14,7 +14,7 @@ from ..services.prefect_server import orchestrated
 from ..services.process_cleanup import scratch_space, spare_children
 from ..services.scheduler import serve
 from ..serving.scoring.inbox import Inbox
-from ..utils.files import held
+from ..utils.files import try_lock
 from ..utils.logging import log
 from ..utils.parallel import collect_less_often
 from ..utils.privacy import redacted
@@ -24,7 +24,7 @@ RETRAIN, SCORE = "retrain", "score-inbox"
 
 def serve_schedules(study: Study, port: int) -> None:
     times = timetable(study)
-    lock = held(study.work / "schedule.lock", f"`slideops schedule` is already serving {study.root}.")
+    lock = try_lock(study.work / "schedule.lock", f"`slideops schedule` is already serving {study.root}.")
     with lock, orchestrated(study, scheduling=port) as server:
         for name, (cron, first) in times.items():
             log.info(f"{name} runs at '{cron}', next on {first:%Y-%m-%d %H:%M} {study.settings.schedule.timezone}.")

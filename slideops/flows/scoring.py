@@ -5,8 +5,8 @@ from ..cohort.tables.labels import read_batch_table
 from ..errors import SlideopsError
 from ..services.cluster import Cluster
 from ..services.registry import CHAMPION, Registry
-from ..serving.records import Item, described
-from ..serving.registered_model import StoredModel
+from ..serving.records import BatchSlide, described
+from ..serving.registered_model import RegisteredModel
 from ..serving.scoring.batch import score_batch
 from ..serving.scoring.downloads import local_sources
 from ..serving.scoring.inbox import Batch, Inbox
@@ -32,7 +32,7 @@ def score(
     study = Study.open(folder)
     if any(out.is_relative_to(own) for own in (study.data, study.work, study.root / ".dvc")):
         raise SlideopsError(f"{out} is among the study's own files. Choose another folder for the results.")
-    stored = step(StoredModel.named, Registry(study), model)
+    stored = step(RegisteredModel.named, Registry(study), model)
     table = labels and read_batch_table(labels, study.table, stored.classes)
     output = Output(out, stored.identity)
     annotations = annotations or (study.annotations if stored.needs_regions else None)
@@ -62,11 +62,11 @@ def score_inbox(folder: Path) -> None:
 
 def _score(registry: Registry, batch: Batch) -> list[str]:
     """Returns the keys of the slides that failed."""
-    study, stored = registry.study, step(StoredModel.named, registry, batch.version)
+    study, stored = registry.study, step(RegisteredModel.named, registry, batch.version)
     slides = with_annotations(batch.slides.values(), study.annotations if stored.needs_regions else None)
     output = Output(batch.folder, stored.identity)
     with output.claimed(), Cluster(study) as cluster:
-        items = [Item(slide) for slide in slides]
+        items = [BatchSlide(slide) for slide in slides]
         summary = step(score_batch, stored, TrainingPatients(stored, study), items, output, cluster)
     publish("scoring", f"Scored with version {summary.model_version}", [*summary.lines(), f"See {batch.folder}."])
     return [key for key, slide in zip(batch.slides, slides, strict=True) if not output.finished(slide)]

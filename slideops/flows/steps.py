@@ -14,7 +14,7 @@ from prefect.filesystems import WritableFileSystem
 from prefect.flows import Flow
 from prefect.logging.handlers import APILogHandler
 
-from ..services.error_translation import explained
+from ..services.error_translation import translating_errors
 from ..utils.logging import log
 from ..utils.names import readable
 
@@ -45,7 +45,7 @@ def step(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Run as a Prefect task. The arguments are bound first, or Prefect would walk through every slide in them."""
 
     def bound() -> R:
-        with explained():
+        with translating_errors():
             return function(*args, **kwargs)
 
     result: R = task(name=function.__name__, cache_policy=NO_CACHE, persist_result=False)(bound)()
@@ -56,7 +56,7 @@ def study_flow(function: Callable[P, R]) -> Flow[P, R]:
     @functools.wraps(function)
     def logged(*args: P.args, **kwargs: P.kwargs) -> R:
         log.addHandler(_TO_PREFECT)
-        with explained():
+        with translating_errors():
             return function(*args, **kwargs)
 
     made = _StudyFlow(logged, persist_result=False)

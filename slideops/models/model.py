@@ -14,7 +14,7 @@ from safetensors import numpy as numpy_files
 
 from ..errors import refuse_newer
 from ..evaluation.calibration import Calibration
-from ..evaluation.ood import Familiarity
+from ..evaluation.ood import OodDetector
 from ..features.encoders.encoder import Weights
 from ..features.settings import FeatureSettings
 from ..utils.names import patient_key
@@ -23,7 +23,7 @@ from .method import Case, Context, Method, Prediction
 from .recipes import Params, build_method
 
 FORMAT_VERSION = 2
-MANIFEST, LEARNT, FAMILIARITY, ENCODER = "model.json", "learnt-{}.safetensors", "familiarity.safetensors", "encoder"
+MANIFEST, LEARNT, OOD, ENCODER = "model.json", "learnt-{}.safetensors", "familiarity.safetensors", "encoder"
 
 
 class Member(Settings):
@@ -52,7 +52,7 @@ class Model:
     manifest: Manifest
     weights: Weights
     methods: list[Method[Any]]
-    familiarity: Familiarity
+    ood: OodDetector
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -65,7 +65,7 @@ class Model:
         methods = [build_method(manifest.method, member.params, context) for member in manifest.members]
         for index, method in enumerate(methods):
             method.restore(load_file(folder / LEARNT.format(index)))
-        return cls(manifest, weights, methods, Familiarity.from_arrays(numpy_files.load_file(folder / FAMILIARITY)))
+        return cls(manifest, weights, methods, OodDetector.from_arrays(numpy_files.load_file(folder / OOD)))
 
     @property
     def cell_sizes(self) -> list[float]:
@@ -89,13 +89,11 @@ def read_manifest(folder: Path) -> Manifest:
     return Manifest.model_validate(stored)
 
 
-def save_model(
-    folder: Path, manifest: Manifest, weights: Weights, learnt: Sequence[Path], familiarity: Familiarity
-) -> None:
+def save_model(folder: Path, manifest: Manifest, weights: Weights, learnt: Sequence[Path], ood: OodDetector) -> None:
     shutil.copytree(weights.folder, folder / ENCODER)
     for index, file in enumerate(learnt):
         shutil.copyfile(file, folder / LEARNT.format(index))
-    numpy_files.save_file(familiarity.arrays(), folder / FAMILIARITY)
+    numpy_files.save_file(ood.arrays(), folder / OOD)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
 
 

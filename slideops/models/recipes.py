@@ -20,7 +20,7 @@ Params = dict[str, JsonValue]
 
 # Each method's settings, and where it is. Named rather than imported, since importing them costs seconds.
 METHODS: dict[str, tuple[type[Settings], str]] = {
-    "attention": (params.AttentionParams, "heads.trainer:FrozenAttention"),
+    "attention": (params.AttentionParams, "heads.trainer:HeadTrainer"),
     "grid": (params.GridParams, "finetune.grid_attention:TrainedAttention"),
     "window": (params.WindowParams, "finetune.sliding_window:SlidingWindow"),
     "whole": (params.TuningParams, "finetune.whole_image:WholeImage"),

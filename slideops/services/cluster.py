@@ -14,9 +14,9 @@ from platformdirs import user_cache_path
 from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..utils.logging import log
-from ..utils.parallel import ahead
+from ..utils.parallel import prefetch
 from .addresses import ray_address
-from .file_staging import Courier, Parcel
+from .file_staging import FileStager, Staged
 from .ray_session import environment, joined, private_ray
 
 S = TypeVar("S")
@@ -32,7 +32,7 @@ class Cluster:
     def __init__(self, study: Study) -> None:
         self.address = ray_address(study)
         self.storage = study.settings.services.storage if self.address else None
-        self.courier = Courier(self.storage)
+        self.stager = FileStager(self.storage)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -72,9 +72,9 @@ class Cluster:
 
         # Each chunk on a GPU gets a new process, as one that has used CUDA cannot move to another GPU.
         remote: Any = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus))(_work_on)
-        common, done = ray.put(self.courier.pack(shared)), Counter[str]()
-        chunks = (self.courier.pack(items[start : start + size], once=True) for start in range(0, len(items), size))
-        for chunk, task in ahead(((c, remote.remote(work, common, c, cores)) for c in chunks), 2 * self.machines):
+        common, done = ray.put(self.stager.pack(shared)), Counter[str]()
+        chunks = (self.stager.pack(items[start : start + size], once=True) for start in range(0, len(items), size))
+        for chunk, task in prefetch(((c, remote.remote(work, common, c, cores)) for c in chunks), 2 * self.machines):
             with plain_errors():
                 results, where = ray.get(task)
             chunk.discard()
@@ -103,7 +103,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def _work_on(
-    work: Callable[[Any, Any], list[R]], shared: Parcel[Any], chunk: Parcel[Any], cores: int
+    work: Callable[[Any, Any], list[R]], shared: Staged[Any], chunk: Staged[Any], cores: int
 ) -> tuple[list[R], str]:
     import ray
 

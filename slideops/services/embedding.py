@@ -10,7 +10,7 @@ from ..features.settings import FeatureSettings
 from ..features.source import embed
 from ..features.store import Embedded, Store
 from ..slides.slide import Slide
-from ..utils.files import written
+from ..utils.files import atomic_write
 from ..utils.logging import tracked
 from .cluster import Cluster
 
@@ -34,7 +34,7 @@ def _on_nodes(slides: Sequence[Slide], store: Store, cluster: Cluster) -> Iterat
             continue
         files = {um: store.path(slide, store.key(slide, slide.mpp or 0, um)) for um in content}
         for um, path in files.items():
-            with written(path) as partial:
+            with atomic_write(path) as partial:
                 partial.write_bytes(content[um])
         yield Embedded(slide, files, fresh=True)
 

@@ -14,7 +14,7 @@ _NO_ROOM = 1_000_000  # bytes
 
 
 @contextmanager
-def explained(folder: Path | None = None) -> Iterator[None]:
+def translating_errors(folder: Path | None = None) -> Iterator[None]:
     """`folder` is on the disk to look at, as a server whose disk is full says only that it failed."""
     try:
         yield

@@ -31,7 +31,7 @@ class _File:
 
 
 @dataclass(frozen=True)
-class Parcel(Generic[T]):
+class Staged(Generic[T]):
     """Pickled, as all that Ray sends between its nodes is."""
 
     content: bytes
@@ -70,13 +70,13 @@ class Parcel(Generic[T]):
             s3.remove_under(self.storage)
 
 
-class Courier:
+class FileStager:
     """With no storage, the nodes are taken to share the disk."""
 
     def __init__(self, storage: str | None) -> None:
         self._storage = storage and storage.rstrip("/")
 
-    def pack(self, value: T, once: bool = False) -> Parcel[T]:
+    def pack(self, value: T, once: bool = False) -> Staged[T]:
         """Its files stay on the storage for later runs, unless they are needed only once."""
         paths: set[Path] = set()
 
@@ -99,7 +99,7 @@ class Courier:
             with ThreadPoolExecutor(_TRANSFERS) as threads:
                 list(threads.map(s3.upload, [file.path for file in new], [f"{place}/{file.key}" for file in new]))
             sent.update(file.key for file in new)
-        return Parcel(content.getvalue(), tuple(files), place, code_version())
+        return Staged(content.getvalue(), tuple(files), place, code_version())
 
     @cached_property
     def _kept(self) -> set[str]:

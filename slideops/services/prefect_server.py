@@ -20,8 +20,8 @@ from ..utils.files import write_text
 from ..utils.logging import libraries_logging_to
 from ..utils.privacy import redacted
 from .addresses import prefect_url
-from .error_translation import explained
-from .process_cleanup import reaped
+from .error_translation import translating_errors
+from .process_cleanup import cleaned_up
 
 _START_SECONDS = 300
 _UNFINISHED = "creating"  # marks a database whose tables a killed run may have left half made
@@ -77,11 +77,11 @@ def own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
     if scheduling is None:
         environment |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_UI_ENABLED": "0"}
     command = [sys.executable, "-P", "-c", _UVICORN, "--factory", "prefect.server.api.server:create_app"]
-    with reaped() as reaper:
+    with cleaned_up() as cleanup:
         with listener:
             process = subprocess.Popen(
                 [*command, "--fd", str(listener.fileno()), "--log-level", "error"],
-                env=os.environ | environment | reaper.environment,
+                env=os.environ | environment | cleanup.environment,
                 cwd=home,
                 pass_fds=[listener.fileno()],
                 start_new_session=True,  # it must outlive a Ctrl-C, to record that the run was stopped
@@ -111,7 +111,7 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
 
     `scheduling` is the port of one that runs schedules. `modules` are imported while it starts.
     """
-    with explained(study.root), ExitStack() as stack:
+    with translating_errors(study.root), ExitStack() as stack:
         named = prefect_url(study)
         if named:
             server = Server(named)

@@ -20,7 +20,7 @@ _MARK = "SLIDEOPS_REAPER"
 
 
 @dataclass(frozen=True)
-class Reaped:
+class Cleanup:
     folder: Path  # private, and removed at the end
 
     @property
@@ -30,20 +30,20 @@ class Reaped:
 
 
 @contextmanager
-def reaped(under: str = "/tmp") -> Iterator[Reaped]:
+def cleaned_up(under: str = "/tmp") -> Iterator[Cleanup]:
     folder = Path(under, f"so-{secrets.token_hex(4)}")  # short, as the paths of Ray's sockets must be
     environment = {name: value for name, value in os.environ.items() if name != _MARK}
     command = [sys.executable, "-P", __file__, str(folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True):
         folder.mkdir(mode=0o700)  # only now is there someone to remove it
-        yield Reaped(folder)
+        yield Cleanup(folder)
 
 
 @contextmanager
 def scratch_space() -> Iterator[None]:
     """For a whole process: its temporary files, which hold models and features, do not outlive it."""
-    with reaped(before := tempfile.gettempdir()) as reaper:
-        tempfile.tempdir = str(reaper.folder)
+    with cleaned_up(before := tempfile.gettempdir()) as cleanup:
+        tempfile.tempdir = str(cleanup.folder)
         try:
             yield
         finally:
@@ -55,7 +55,7 @@ def spare_children() -> None:
     os.environ.pop(_MARK, None)
 
 
-def _reap(folder: str) -> None:
+def _clean_up(folder: str) -> None:
     sys.stdin.buffer.read()
     while marked := [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(_MARK) == folder]:
         for process in marked:
@@ -65,4 +65,4 @@ def _reap(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    _reap(sys.argv[1])
+    _clean_up(sys.argv[1])

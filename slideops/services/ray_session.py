@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import SlideopsError
 from ..utils.parallel import usable_cores
 from . import probes
-from .process_cleanup import reaped
+from .process_cleanup import cleaned_up
 
 _TOKEN = secrets.token_hex(32)  # one for the process, as Ray keeps the first that it reads
 
@@ -41,7 +41,7 @@ def joined(address: str) -> Iterator[None]:
 def private_ray() -> Iterator[None]:
     # This keeps Ray's listeners on loopback, and stops its look-up of a public address.
     private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}
-    with reaped() as reaper, environment(private), ExitStack() as restore:
+    with cleaned_up() as cleanup, environment(private), ExitStack() as restore:
         import ray
         from ray._private import ray_constants
 
@@ -52,11 +52,11 @@ def private_ray() -> Iterator[None]:
         restore.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
         # Unless its home holds this file, a Ray head asks the cloud's metadata address who it is.
-        (reaper.folder / "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
-        daemons = dict.fromkeys(("HOME", "TMPDIR"), str(reaper.folder)) | {
+        (cleanup.folder / "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
+        daemons = dict.fromkeys(("HOME", "TMPDIR"), str(cleanup.folder)) | {
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_worker_niceness": "0",  # or trials would all but stop whenever the machine has other work
-            **reaper.environment,
+            **cleanup.environment,
         }
         with environment(daemons):
             _connect(
@@ -64,7 +64,7 @@ def private_ray() -> Iterator[None]:
                 num_cpus=usable_cores(),
                 object_store_memory=200 * 2**20,  # features are read from their files
                 include_dashboard=False,
-                _temp_dir=str(reaper.folder),
+                _temp_dir=str(cleanup.folder),
             )
         try:
             yield

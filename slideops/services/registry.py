@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
-from ..utils.files import flush, write_text, written
+from ..utils.files import atomic_write, flush, write_text
 from ..utils.privacy import redacted
 from .addresses import artifact_store, folder_uri, local_path, mlflow_uri, sqlite_file, sqlite_uri
 
@@ -101,7 +101,7 @@ class Registry:
         folder = self.study.scratch / "downloads" / str(version.run_id) / name
         with FileLock(self.study.scratch / "downloads.lock"):
             if not folder.exists():
-                with written(folder) as partial:
+                with atomic_write(folder) as partial:
                     download_artifacts(uri, dst_path=str(partial), tracking_uri=self.uri)
         return folder / name if (folder / name).exists() else folder
 
@@ -141,7 +141,7 @@ def _create(database: Path) -> None:
     """Whole or not at all."""
     from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
 
-    with written(database) as partial:
+    with atomic_write(database) as partial:
         engine = create_sqlalchemy_engine(sqlite_uri(partial))
         _initialize_tables(engine)
         engine.dispose()

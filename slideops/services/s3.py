@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
-from ..utils.files import written
+from ..utils.files import atomic_write
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def upload(path: Path, uri: str) -> None:
 
 
 def download(uri: str, path: Path, modified_ns: int) -> None:
-    with _reaching(uri) as s3, written(path) as partial:
+    with _reaching(uri) as s3, atomic_write(path) as partial:
         s3.get_file(uri, str(partial))
         os.utime(partial, ns=(modified_ns, modified_ns))
 

@@ -29,7 +29,7 @@ from ..errors import SlideopsError
 from ..utils.logging import log
 from ..utils.privacy import redacted
 from .prefect_server import Server
-from .process_cleanup import reaped
+from .process_cleanup import cleaned_up
 
 _POLL_SECONDS = 3
 _UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
@@ -99,8 +99,8 @@ class _Deployment:
     def carry_out(self, run: FlowRun, command: Sequence[str], server: Server) -> None:
         # A run is safe to kill at any moment, so that is how it is stopped: leaving this block does it.
         try:
-            with reaped() as reaper:
-                environment = os.environ | server.environment | reaper.environment
+            with cleaned_up() as cleanup:
+                environment = os.environ | server.environment | cleanup.environment
                 process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
                 while process.poll() is None and not self._is_cancelling(run):
                     with suppress(subprocess.TimeoutExpired):

@@ -10,7 +10,7 @@ import webbrowser
 from ..errors import SlideopsError
 from ..utils.logging import log
 from ..utils.privacy import redacted
-from .process_cleanup import reaped
+from .process_cleanup import cleaned_up
 from .registry import Registry
 
 
@@ -24,9 +24,9 @@ def serve_ui(registry: Registry, port: int) -> None:
     # In variables, as the database's address may hold a password and anyone can list a command's arguments.
     settings = {"MLFLOW_BACKEND_STORE_URI": registry.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    with reaped() as reaper:
+    with cleaned_up() as cleanup:
         server = subprocess.Popen(
-            [sys.executable, *command], env=os.environ | settings | reaper.environment, cwd=registry.study.scratch
+            [sys.executable, *command], env=os.environ | settings | cleanup.environment, cwd=registry.study.scratch
         )
         while server.poll() is None and not _answers(port):
             time.sleep(0.1)

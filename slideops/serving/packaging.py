@@ -12,7 +12,7 @@ from mlflow.types import ParamSchema, ParamSpec
 
 from ..models.model import read_manifest
 from ..version import PACKAGE, code_version, source_files
-from .runtime.self_check import write_reference
+from .runtime.self_check import write_self_check
 
 _CARRIED = (
     "errors.py",
@@ -32,7 +32,7 @@ _REQUIRED = (
 
 
 def package(model: Path, target: Path) -> None:
-    write_reference(model)
+    write_self_check(model)
     libraries = _REQUIRED.split() + ["onnxruntime"] * (read_manifest(model).features.precision == "int8")
     # Named by its content, so that it is never mistaken for the installed slideops or for another model's copy.
     name = f"slideops_{code_version().partition('+')[2]}"

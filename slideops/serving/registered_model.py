@@ -31,20 +31,20 @@ _LINEAGE = ("dataset_version", "recipe", "code_version", "seed")
 
 
 @dataclass(frozen=True)
-class StoredModel:
+class RegisteredModel:
     folder: Path
     version: str  # its number in the study's registry, or else the URI that it came from
     lineage: dict[str, str]
 
     @classmethod
-    def registered(cls, registry: Registry, version: ModelVersion) -> "StoredModel":
+    def registered(cls, registry: Registry, version: ModelVersion) -> "RegisteredModel":
         lineage = {"study": registry.name, "run_id": str(version.run_id)} | {
             key: version.tags.get(key, "") for key in _LINEAGE
         }
         return cls(registry.artifact(version, MODEL_FOLDER), str(version.version), lineage)
 
     @classmethod
-    def named(cls, registry: Registry, name: str) -> "StoredModel":
+    def named(cls, registry: Registry, name: str) -> "RegisteredModel":
         """An alias is resolved here, once, so that whoever holds the result keeps the same model."""
         own = name.startswith((f"models:/{registry.name}/", f"models:/{registry.name}@"))
         if Path(name, "MLmodel").exists():

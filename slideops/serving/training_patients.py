@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from ..cohort.dataset import versioned_slides
-from ..cohort.file_index import Ledger
+from ..cohort.file_index import FileIndex
 from ..cohort.study import Study
 from ..cohort.versioning.versions import secret_of
 from ..errors import SlideopsError
 from ..models.model import Marker
 from ..utils.hashing import digest_of
 from ..utils.names import name_key, patient_key
-from .registered_model import StoredModel
+from .registered_model import RegisteredModel
 
 
 class _Unkeyed(Marker):
@@ -25,7 +25,7 @@ class _Unkeyed(Marker):
 
 
 class TrainingPatients:
-    def __init__(self, model: StoredModel, study: Study) -> None:
+    def __init__(self, model: RegisteredModel, study: Study) -> None:
         self._study, self._manifest = study, model.manifest
         self._marks = set(model.manifest["trained_on"])
 
@@ -58,5 +58,5 @@ class TrainingPatients:
         return marker if marker.check in self._marks else None
 
     def _study_slides(self) -> list[tuple[str, str]]:
-        known = versioned_slides(self._study.data, "", Ledger(self._study.work).known_digest)
+        known = versioned_slides(self._study.data, "", FileIndex(self._study.work).known_digest)
         return [(slide.digest, slide.patient_id) for slide in known]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import SlideError
 from .readers.base import Box, Reader
-from .resolution import View
+from .resolution import Resolution
 
 LEAST_TISSUE = 0.1  # of a cell
 SCALE_TOLERANCE = 0.02  # scanners of one nominal scale differ by this much, and are not resampled for it
@@ -32,7 +32,7 @@ class Layout:
 class Grid:
     """Tissue cells, in the order of the blocks in which they are read."""
 
-    view: View
+    resolution: Resolution
     side: int  # in pixels of the view
     corners: NDArray[np.int64]  # x, y in pixels of the view
     places: NDArray[np.int64]  # row, column
@@ -44,14 +44,16 @@ class Grid:
     @property
     def coords(self) -> NDArray[np.int64]:
         """x, y at level 0."""
-        return np.asarray(np.rint(self.corners * self.view.downsample), np.int64)
+        return np.asarray(np.rint(self.corners * self.resolution.downsample), np.int64)
 
     @property
     def level0_side(self) -> int:
-        return round(self.side * self.view.downsample)
+        return round(self.side * self.resolution.downsample)
 
 
-def lay_grids(reader: Reader, mpp: float, layout: Layout, mask: NDArray[np.bool_], overview: View) -> dict[float, Grid]:
+def lay_grids(
+    reader: Reader, mpp: float, layout: Layout, mask: NDArray[np.bool_], overview: Resolution
+) -> dict[float, Grid]:
     """`mask` covers the reader's bounds, in the pixels of `overview`."""
     smallest = min(layout.cell_um)
     wanted = smallest / layout.cell_px / mpp
@@ -60,15 +62,15 @@ def lay_grids(reader: Reader, mpp: float, layout: Layout, mask: NDArray[np.bool_
             f"at {mpp:.3g} µm/px it is too coarse for cells of {smallest:g} µm, and would be enlarged "
             f"{1 / wanted:.0f} times. Use a finer scan, or correct its scale in the table's mpp column"
         )
-    view = View.nearest(reader, wanted * (1 + SCALE_TOLERANCE))
-    side = layout.cell_px * wanted / view.downsample
+    resolution = Resolution.nearest(reader, wanted * (1 + SCALE_TOLERANCE))
+    side = layout.cell_px * wanted / resolution.downsample
     side = layout.cell_px if math.isclose(side, layout.cell_px, rel_tol=SCALE_TOLERANCE) else round(side)
     sides = {um: round(side * um / smallest) for um in layout.cell_um}
     block = max(1, _BLOCK_PX // max(sides.values())) * max(sides.values())
     sums = cv2.integral(mask.view(np.uint8))
-    extent, to_mask = view.cover(reader.bounds), view.downsample / overview.downsample
+    extent, to_mask = resolution.cover(reader.bounds), resolution.downsample / overview.downsample
     return {
-        um: _tissue_cells(view, extent, side, max(1, round(side * (1 - layout.overlap))), block, sums, to_mask)
+        um: _tissue_cells(resolution, extent, side, max(1, round(side * (1 - layout.overlap))), block, sums, to_mask)
         for um, side in sides.items()
     }
 
@@ -80,7 +82,7 @@ def widest_block(layout: Layout) -> int:
 
 
 def _tissue_cells(
-    view: View, extent: Box, side: int, step: int, block: int, sums: cv2.typing.MatLike, to_mask: float
+    resolution: Resolution, extent: Box, side: int, step: int, block: int, sums: cv2.typing.MatLike, to_mask: float
 ) -> Grid:
     def spans(length: int, limit: int) -> NDArray[np.int64]:
         starts = np.arange(0, max(length - side, 0) + step, step)
@@ -95,12 +97,12 @@ def _tissue_cells(
     offsets = places[:, ::-1] * step
     blocks = offsets[:, 1] // block * (extent.width // block + 1) + offsets[:, 0] // block
     order = np.argsort(blocks, kind="stable")
-    return Grid(view, side, offsets[order] + (extent.x, extent.y), places[order], blocks[order])
+    return Grid(resolution, side, offsets[order] + (extent.x, extent.y), places[order], blocks[order])
 
 
 @dataclass(frozen=True)
 class Block:
-    view: View
+    resolution: Resolution
     box: Box
     squares: dict[float, NDArray[np.int64]]  # by cell size: x, y, side within the box
 
@@ -117,4 +119,4 @@ def blocks_of(grids: Mapping[float, Grid]) -> Iterator[Block]:
         x, y = every[:, :2].min(axis=0).tolist()
         right, bottom = (every[:, :2] + every[:, 2:]).max(axis=0).tolist()
         within = {um: cells - (x, y, 0) for um, cells in squares.items()}
-        yield Block(grid.view, Box(x, y, right - x, bottom - y), within)
+        yield Block(grid.resolution, Box(x, y, right - x, bottom - y), within)

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import NoTissueError, SlideError, SlideopsError
-from ..utils.files import file_name, written
+from ..utils.files import atomic_write, file_name
 from ..utils.logging import tracked
 from ..utils.ownership import OwnFiles
 from .grid import Grid, Layout
 from .pixels import read_picture
-from .pool import Readers
+from .pool import ReaderPool
 from .readers.opening import open_reader
 from .slide import Slide, resolve_mpp
 from .survey import survey
@@ -47,7 +47,7 @@ def inspect_slides(slides: Sequence[Slide], overlays: Path | None) -> list[Inspe
     if own:
         own.refuse_others(_overlay_of(slide, own) for slide in slides)
         own.keep_only(own.listed())
-    with Readers(1 if len(slides) == 1 else None) as readers:
+    with ReaderPool(1 if len(slides) == 1 else None) as readers:
         results = tracked("Inspecting", readers.map(_inspect, slides, Layout(), own), slides)
         return [
             Inspected(slide.slide_id, "error", str(result)) if isinstance(result, SlideError) else result
@@ -69,7 +69,7 @@ def _inspect(slide: Slide, layout: Layout, overlays: OwnFiles | None) -> Inspect
         result.tissue_fraction, result.ink_fraction = overview.tissue_fraction, overview.ink_fraction
         try:
             found = survey(slide, layout, overview)
-            result.cells, result.sharpness = found.facts.cells, found.facts.sharpness
+            result.cells, result.sharpness = found.info.cells, found.info.sharpness
             grid = found.grids[min(found.grids)]
         finally:
             if overlays:
@@ -101,5 +101,5 @@ def draw_overlay(slide: Slide, overview: Overview, grid: Grid | None, path: Path
 
         rings = shapely.get_rings(shapely.get_parts(region.shape))
         cv2.polylines(canvas, [placed(np.array(ring.coords)) for ring in rings], True, _ANNOTATION, 3)
-    with written(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(cv2.imencode(".png", canvas[..., ::-1])[1].tobytes())

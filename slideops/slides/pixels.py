@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .readers.base import Box, Pixels
 from .readers.opening import open_reader
-from .resolution import View
+from .resolution import Resolution
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,25 @@ def read_picture(path: Path, longest_side: int) -> Picture:
     """The scanned area, scaled down to fit. Never the slide's label or macro image."""
     reader = open_reader(path)
     downsample = max(1.0, max(reader.bounds[2:]) / longest_side)
-    view = View.nearest(reader, downsample)
-    box = view.cover(reader.bounds)
+    resolution = Resolution.nearest(reader, downsample)
+    box = resolution.cover(reader.bounds)
     size = [max(1, round(side / downsample)) for side in reader.bounds[2:]]
-    pixels = cv2.resize(view.read(reader, box), size, interpolation=cv2.INTER_AREA)
-    return Picture(cast(Pixels, pixels), Box(*(round(value * view.downsample) for value in box)))
+    pixels = cv2.resize(resolution.read(reader, box), size, interpolation=cv2.INTER_AREA)
+    return Picture(cast(Pixels, pixels), Box(*(round(value * resolution.downsample) for value in box)))
 
 
 def read_squares(path: Path, centres: NDArray[np.float64], side: float, px: int, angle: float = 0.0) -> Pixels:
     """Squares of `side` level-0 pixels, turned by `angle` degrees about their centres and resampled to `px`."""
     reader = open_reader(path)
-    view = View.nearest(reader, side / px * 1.02)
-    scale = side / view.downsample / px
+    resolution = Resolution.nearest(reader, side / px * 1.02)
+    scale = side / resolution.downsample / px
     cos, sin = scale * math.cos(math.radians(angle)), scale * math.sin(math.radians(angle))
     turn = np.array([[cos, -sin], [sin, cos]])
     reach = px * (abs(cos) + abs(sin)) / 2
     squares = np.empty((len(centres), px, px, 3), np.uint8)
-    for square, centre in zip(squares, centres / view.downsample, strict=True):
+    for square, centre in zip(squares, centres / resolution.downsample, strict=True):
         corner, far = np.floor(centre - reach + 1e-6), np.ceil(centre + reach - 1e-6)
-        around = view.read(reader, Box(*map(int, corner), *map(int, far - corner)))
+        around = resolution.read(reader, Box(*map(int, corner), *map(int, far - corner)))
         shift = centre - corner - 0.5 - turn @ np.full(2, (px - 1) / 2)
         flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
         cv2.warpAffine(around, np.column_stack([turn, shift]), (px, px), square, flags, cv2.BORDER_REPLICATE)
@@ -56,8 +56,8 @@ def read_squares(path: Path, centres: NDArray[np.float64], side: float, px: int,
 def read_box(path: Path, box: Box, width: int, height: int) -> Pixels:
     """A box of level 0, stretched to this size."""
     reader = open_reader(path)
-    view = View.nearest(reader, math.sqrt(box.width * box.height / (width * height)))
-    pixels = view.read(reader, view.cover(box))
+    resolution = Resolution.nearest(reader, math.sqrt(box.width * box.height / (width * height)))
+    pixels = resolution.read(reader, resolution.cover(box))
     for size in [(width, len(pixels)), (width, height)]:  # one side may shrink while the other grows
         grows = size[0] * size[1] > pixels.shape[0] * pixels.shape[1]
         pixels = cast(Pixels, cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC if grows else cv2.INTER_AREA))

@@ -18,18 +18,18 @@ import psutil
 from ..errors import SlideError
 from ..utils.logging import log
 from ..utils.names import readable
-from ..utils.parallel import ahead, usable_cores
+from ..utils.parallel import prefetch, usable_cores
 
 P = ParamSpec("P")
 R = TypeVar("R")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 
-class Readers:
+class ReaderPool:
     def __init__(self, count: int | None = None, shared_file: int | None = None) -> None:
         self.count = count or usable_cores()
-        self._workers = [Worker(shared_file) for _ in range(self.count)]
-        self._idle: LifoQueue[Worker] = LifoQueue()
+        self._workers = [ReaderProcess(shared_file) for _ in range(self.count)]
+        self._idle: LifoQueue[ReaderProcess] = LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(self.count)
@@ -60,7 +60,7 @@ class Readers:
 
     def map(self, function: Callable[..., R], items: Iterable[Any], *args: Any) -> Iterator[R | SlideError]:
         futures = (self.submit(function, item, *args) for item in items)
-        return (future.result() for future in ahead(futures, self.count))
+        return (future.result() for future in prefetch(futures, self.count))
 
     def _run(self, task: object) -> Any:
         worker = self._idle.get()
@@ -70,7 +70,7 @@ class Readers:
             self._idle.put(worker)
 
 
-class Worker:
+class ReaderProcess:
     def __init__(self, shared_file: int | None) -> None:
         self._shared = () if shared_file is None else (shared_file,)
         self._running: tuple[psutil.Popen, Connection] | None = None

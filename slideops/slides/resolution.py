@@ -12,13 +12,13 @@ _BAND_PIXELS = 16_000_000
 
 
 @dataclass(frozen=True)
-class View:
+class Resolution:
     level: int
     shrink: int
     downsample: float  # level-0 pixels in one pixel of the view
 
     @classmethod
-    def nearest(cls, reader: Reader, downsample: float) -> "View":
+    def nearest(cls, reader: Reader, downsample: float) -> "Resolution":
         """The coarsest view that is at least this fine, or else level 0."""
         factors = [_downsample_of(reader, level) for level in range(len(reader.levels))]
         level = max((i for i, factor in enumerate(factors) if factor <= downsample), default=0)
@@ -46,7 +46,7 @@ class View:
             return
         # Tiles cannot be shrunk so far one by one, so a finer view is shrunk, in bands.
         rest = self.shrink // by_tile
-        finer = View(self.level, by_tile, self.downsample / rest)
+        finer = Resolution(self.level, by_tile, self.downsample / rest)
         rows = max(1, _BAND_PIXELS // (canvas.shape[1] * rest**2))
         for top in range(0, len(canvas), rows):
             band = canvas[top : top + rows]

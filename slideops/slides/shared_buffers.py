@@ -15,14 +15,14 @@ from .readers.base import Box, Pixels
 from .readers.opening import open_reader
 
 
-class Canvases:
+class SharedBuffers:
     """Reused buffers in a nameless file, which a killed run cannot leave behind."""
 
     def __init__(self, count: int, side: int) -> None:
         self.count, size = count, side * side * 3
         self._offsets = iter(range(0, count * size, size))
         if sys.platform == "linux":
-            self.file = os.memfd_create("canvases")
+            self.file = os.memfd_create("buffers")
         else:
             with tempfile.TemporaryFile() as file:
                 self.file = os.dup(file.fileno())
@@ -30,22 +30,22 @@ class Canvases:
         self.memory = np.frombuffer(mmap.mmap(self.file, 0), np.uint8)
 
     def take(self) -> int:
-        """The offset of a canvas that nobody has yet."""
+        """The offset of a buffer that nobody has yet."""
         return next(self._offsets)
 
     def close(self) -> None:
         os.close(self.file)
 
 
-def canvas_at(memory: NDArray[np.uint8], offset: int, box: Box) -> Pixels:
+def buffer_at(memory: NDArray[np.uint8], offset: int, box: Box) -> Pixels:
     return memory[offset : offset + box.height * box.width * 3].reshape(box.height, box.width, 3)
 
 
 def decode_block(path: Path, block: Block, file: int, offset: int) -> None:
     """Runs in a reader."""
-    canvas = canvas_at(_mapped(file), offset, block.box)
+    buffer = buffer_at(_mapped(file), offset, block.box)
     squares = np.concatenate(list(block.squares.values()))
-    block.view.read_into(canvas, open_reader(path), block.box.x, block.box.y, squares)
+    block.resolution.read_into(buffer, open_reader(path), block.box.x, block.box.y, squares)
 
 
 @cache

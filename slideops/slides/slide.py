@@ -61,7 +61,7 @@ def _statuses(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
 
 
 @dataclass(frozen=True)
-class Facts:
+class SlideInfo:
     """What a survey finds. No header field or label image is among them, as those may name a patient."""
 
     width: int

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..errors import NoTissueError
 from .grid import Grid, Layout, lay_grids
 from .readers.opening import open_reader
-from .slide import Facts, Slide, resolve_mpp
+from .slide import Slide, SlideInfo, resolve_mpp
 from .tissue.focus import slide_sharpness
 from .tissue.overview import Overview, read_overview, regions_of
 from .twins import thumbnail_of
@@ -14,7 +14,7 @@ from .twins import thumbnail_of
 
 @dataclass(frozen=True)
 class Survey:
-    facts: Facts
+    info: SlideInfo
     grids: dict[float, Grid]  # by cell size
 
 
@@ -26,28 +26,28 @@ def identify(slide: Slide) -> tuple[Slide, float]:
 
 class Examined(NamedTuple):
     slide: Slide  # with its digest
-    facts: Facts
+    info: SlideInfo
     thumbnail: str
 
 
 def examine(slide: Slide, layout: Layout) -> Examined:
     """All that validation asks of a slide."""
     overview = read_overview(slide, layout)
-    facts = survey(slide, layout, overview).facts
+    info = survey(slide, layout, overview).info
     regions_of(slide)
-    return Examined(slide.with_digest(), facts, thumbnail_of(overview.pixels))
+    return Examined(slide.with_digest(), info, thumbnail_of(overview.pixels))
     regions_of(slide)
-    return slide.with_digest(), facts
+    return slide.with_digest(), info
 
 
 def survey(slide: Slide, layout: Layout, overview: Overview | None = None) -> Survey:
     reader = open_reader(slide.path)
     mpp = resolve_mpp(slide, reader.mpp)
     overview = overview or read_overview(slide, layout)
-    grids = lay_grids(reader, mpp, layout, overview.mask, overview.view)
+    grids = lay_grids(reader, mpp, layout, overview.mask, overview.resolution)
     if not all(grids.values()):
         raise NoTissueError("no tissue was found" + (" within its region" if layout.region else ""))
-    facts = Facts(
+    info = SlideInfo(
         width=reader.levels[0].width,
         height=reader.levels[0].height,
         mpp=mpp,
@@ -57,4 +57,4 @@ def survey(slide: Slide, layout: Layout, overview: Overview | None = None) -> Su
         colour=overview.colour,
         cells=len(grids[min(grids)]),
     )
-    return Survey(facts, grids)
+    return Survey(info, grids)

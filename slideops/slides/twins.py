@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import SlideError
 from .pixels import read_picture
-from .pool import Readers
+from .pool import ReaderPool
 from .readers.base import Pixels
 
 Grey = NDArray[np.uint8]
@@ -30,7 +30,7 @@ def find_twins(paths: Sequence[Path], thumbnails: Sequence[str], owners: Sequenc
     """Return the pairs that show one picture and have different owners. Only those with like thumbnails are read."""
     pairs = [(a, b, turn) for a, b, turn in _candidates(thumbnails) if owners[a] != owners[b]]
     suspects = sorted({index for pair in pairs for index in pair[:2]})
-    with Readers() as readers:
+    with ReaderPool() as readers:
         read = zip(suspects, readers.map(_read_detail, [paths[index] for index in suspects]), strict=True)
         details = {index: detail for index, detail in read if not isinstance(detail, SlideError)}
     readable = (pair for pair in pairs if pair[0] in details and pair[1] in details)

@@ -12,8 +12,8 @@ from scipy.special import softmax
 
 from ..errors import SlideopsError
 from ..evaluation.calibration import Calibration, balanced_fit, balanced_loss
-from ..evaluation.metrics import Floats, Integers, Outcomes, Scores, calibration_errors
-from ..evaluation.ood import Familiarity
+from ..evaluation.metrics import Floats, Integers, Predictions, Scores, calibration_errors
+from ..evaluation.ood import OodDetector
 from ..models.model import Manifest, Marker, Member, save_model
 from .plan import Plan
 from .trial import Job, Trial
@@ -22,40 +22,40 @@ _LEAST_GAIN = 0.01  # of the loss, for another seat
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FinalModel:
     plan: Plan
     job: Job
     trials: Sequence[Trial]
     committee: dict[int, float]  # trial → weight
     scores: Scores  # out of fold
-    unchosen: Scores  # out of fold too, but each fold's are from the committee that the other folds choose
+    nested_scores: Scores  # out of fold too, but each fold's are from the committee that the other folds choose
 
     @classmethod
-    def of(cls, plan: Plan, job: Job, trials: Sequence[Trial]) -> "Fitted":
+    def of(cls, plan: Plan, job: Job, trials: Sequence[Trial]) -> "FinalModel":
         committee, scores = join(trials, job.labels, plan.recipe.committee)
-        unchosen = np.empty_like(scores)
+        nested_scores = np.empty_like(scores)
         for own in (job.folds == fold for fold in np.unique(job.folds)):
-            unchosen[own] = join(trials, job.labels, plan.recipe.committee, ~own)[1][own]
-        return cls(plan, job, trials, committee, scores, unchosen)
+            nested_scores[own] = join(trials, job.labels, plan.recipe.committee, ~own)[1][own]
+        return cls(plan, job, trials, committee, scores, nested_scores)
 
     @cached_property
     def calibration(self) -> Calibration:
         return self._calibration_of(self.scores)
 
     @cached_property
-    def outcomes(self) -> Outcomes:
+    def predictions(self) -> Predictions:
         """What is reported, in which a wide search gains nothing by luck."""
-        outcomes = outcomes_of(self.job, self.unchosen)
-        return replace(outcomes, predictions=self._cross_fitted(Calibration.support).argmax(axis=1))
+        predictions = predictions_of(self.job, self.nested_scores)
+        return replace(predictions, calls=self._cross_fitted(Calibration.support).argmax(axis=1))
 
     @property
-    def unsearched(self) -> Outcomes:
+    def unsearched(self) -> Predictions:
         """Those of the configuration that was fixed before the search, unless it diverged."""
-        return self.outcomes if self.trials[0].diverged else outcomes_of(self.job, self.trials[0].scores)
+        return self.predictions if self.trials[0].diverged else predictions_of(self.job, self.trials[0].scores)
 
     def calibration_errors(self) -> dict[str, float]:
         """The worst class's, and each class's. Before is the members' own confidence, joined in like proportions."""
-        before = calibration_errors(self.job.labels, softmax(self.unchosen / sum(self.committee.values()), axis=1))
+        before = calibration_errors(self.job.labels, softmax(self.nested_scores / sum(self.committee.values()), axis=1))
         after = calibration_errors(self.job.labels, self._cross_fitted(Calibration.probabilities))
         by_class = {f"calibration_error/{name}": float(own) for name, own in zip(self.plan.classes, after, strict=True)}
         return {"calibration_error_before": float(before.max()), "calibration_error": float(after.max())} | by_class
@@ -63,7 +63,7 @@ class Fitted:
     def save(self, folder: Path, marker: Marker) -> None:
         plan, cases = self.plan, self.job.cases
         slides = [slide for case in cases for slide in case.slides]
-        familiarity = Familiarity.fit(slides, np.repeat(self.job.folds, [len(case.slides) for case in cases]))
+        ood = OodDetector.fit(slides, np.repeat(self.job.folds, [len(case.slides) for case in cases]))
         marks = {marker.patient(case.patient) for case in cases} | {marker.slide(own.slide.digest) for own in slides}
         manifest = Manifest(
             method=plan.recipe.method,
@@ -80,7 +80,7 @@ class Fitted:
             training=self._profile(),
         )
         learnt = [self.trials[index].learnt for index in self.committee]
-        save_model(folder, manifest, self.job.context.weights, learnt, familiarity)
+        save_model(folder, manifest, self.job.context.weights, learnt, ood)
 
     def _calibration_of(self, scores: Scores, rows: slice | np.ndarray = slice(None)) -> Calibration:
         positive = self.plan.classes.index(self.plan.positive_class)
@@ -88,19 +88,19 @@ class Fitted:
 
     def _cross_fitted(self, apply: Callable[[Calibration, Scores], Floats]) -> Floats:
         """Each fold under the calibration, and so the threshold, that the other folds give."""
-        results = np.empty_like(self.unchosen)
+        results = np.empty_like(self.nested_scores)
         for own in (self.job.folds == fold for fold in np.unique(self.job.folds)):
-            results[own] = apply(self._calibration_of(self.unchosen, ~own), self.unchosen[own])
+            results[own] = apply(self._calibration_of(self.nested_scores, ~own), self.nested_scores[own])
         return results
 
     def _profile(self) -> dict[str, JsonValue]:
-        facts = [slide.facts for case in self.job.cases for slide in case.slides]
-        calls = np.bincount(self.outcomes.predictions, minlength=len(self.plan.classes)) / len(self.job.cases)
+        info = [slide.info for case in self.job.cases for slide in case.slides]
+        calls = np.bincount(self.predictions.calls, minlength=len(self.plan.classes)) / len(self.job.cases)
         return {
             "calls": dict(zip(self.plan.classes, calls.tolist(), strict=True)),
-            "colour": np.median([fact.colour for fact in facts], axis=0).tolist(),
-            "sharpness": float(np.median([fact.sharpness for fact in facts])),
-            "cells": float(np.median([fact.cells for fact in facts])),
+            "colour": np.median([fact.colour for fact in info], axis=0).tolist(),
+            "sharpness": float(np.median([fact.sharpness for fact in info])),
+            "cells": float(np.median([fact.cells for fact in info])),
         }
 
 
@@ -108,19 +108,19 @@ def join(
     trials: Sequence[Trial], labels: np.ndarray, seats: int, rows: slice | np.ndarray = slice(None)
 ) -> tuple[dict[int, float], Scores]:
     """The committee that is best on `rows`, and its scores on every case."""
-    finished = [index for index, trial in enumerate(trials) if not trial.scouting]
-    chosen = choose_committee([trials[index].scores for index in finished], labels, seats, rows)
+    finished = [index for index, trial in enumerate(trials) if not trial.short]
+    chosen = select_ensemble([trials[index].scores for index in finished], labels, seats, rows)
     committee = {finished[place]: weight for place, weight in chosen.items()}
     return committee, np.sum([weight * trials[index].scores for index, weight in committee.items()], axis=0)
 
 
-def outcomes_of(job: Job, scores: Scores) -> Outcomes:
+def predictions_of(job: Job, scores: Scores) -> Predictions:
     calibration = Calibration.fit(scores, job.labels)
     calls, patients = calibration.support(scores).argmax(axis=1), np.array([case.patient for case in job.cases])
-    return Outcomes(job.context.classes, job.labels, calls, calibration.probabilities(scores), patients)
+    return Predictions(job.context.classes, job.labels, calls, calibration.probabilities(scores), patients)
 
 
-def choose_committee(
+def select_ensemble(
     candidates: Sequence[Scores], labels: Integers, seats: int, rows: slice | NDArray[np.bool_] = slice(None)
 ) -> dict[int, float]:
     """Candidate → the weight of its scores, best first. A seat goes to whichever helps most on `rows`, even again."""

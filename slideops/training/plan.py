@@ -51,7 +51,7 @@ class Plan(Settings):
     @classmethod
     def of(cls, study: Study, dataset: Dataset, name: str, recipe: Recipe) -> "Plan":
         settings = study.settings
-        classes, ordered = arrange_classes((e.label for e in dataset.entries if e.side != EXTERNAL), settings.classes)
+        classes, ordered = arrange_classes((e.label for e in dataset.entries if e.split != EXTERNAL), settings.classes)
         if settings.target_sensitivity and len(classes) != 2:
             raise SlideopsError(f"target_sensitivity needs two classes, and the study has {len(classes)}. Remove it.")
         [positive] = respelled([settings.positive_class or (classes[-1] if ordered else "")], classes)

@@ -2,7 +2,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..evaluation.metrics import Outcomes, roc_curve, summary
+from ..evaluation.metrics import Predictions, roc_curve, summary
 
 
 def plain(text: str) -> str:
@@ -10,8 +10,8 @@ def plain(text: str) -> str:
     return "\u200b" * text.startswith("_") + text.replace("$", r"\$")
 
 
-def confusion_figure(outcomes: Outcomes) -> Figure:
-    counts, names = outcomes.confusion()[:, :-1].astype(int), list(map(plain, outcomes.classes))
+def confusion_figure(predictions: Predictions) -> Figure:
+    counts, names = predictions.confusion()[:, :-1].astype(int), list(map(plain, predictions.classes))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     figure = Figure((5, 4.5))
     axes = figure.add_axes((0.32, 0.25, 0.63, 0.67))
@@ -24,12 +24,12 @@ def confusion_figure(outcomes: Outcomes) -> Figure:
     return figure
 
 
-def roc_figure(outcomes: Outcomes) -> Figure:
-    figure, measured = Figure((5, 4.5)), summary(outcomes)
+def roc_figure(predictions: Predictions) -> Figure:
+    figure, measured = Figure((5, 4.5)), summary(predictions)
     axes = roc_axes(figure.add_axes((0.14, 0.12, 0.81, 0.8)))
-    for index, name in list(enumerate(outcomes.classes))[len(outcomes.classes) == 2 :]:
+    for index, name in list(enumerate(predictions.classes))[len(predictions.classes) == 2 :]:
         if (area := measured[f"auroc/{name}"]) is not None:
-            curve = roc_curve(outcomes.labels == index, outcomes.probabilities[:, index])
+            curve = roc_curve(predictions.labels == index, predictions.probabilities[:, index])
             axes.plot(*curve, label=f"{plain(name)}: {area:.3f}")
     axes.set_title("Out of fold, each class against the rest")
     axes.legend(loc="lower right", title="AUROC")

@@ -16,13 +16,13 @@ from ray.tune.search import Searcher
 from ..evaluation.calibration import balanced_loss
 from ..services import s3
 from ..services.cluster import Cluster, node_cache, plain_errors
-from ..services.file_staging import Parcel
+from ..services.file_staging import Staged
 from ..services.ray_session import environment
 from ..slides.slide import Slide
-from ..utils.files import written
+from ..utils.files import atomic_write
 from ..utils.logging import advance
 from ..utils.parallel import collect_less_often
-from .successive_halving import Stages
+from .successive_halving import SuccessiveHalving
 from .trial import Job, Trial, fit_trial
 
 _TRIALS_TO_A_GPU = 4
@@ -34,17 +34,17 @@ _RETRIES = 2  # on a cluster, where a node may be lost
 class _Dealer(Searcher):
     """One run of Tune serves scouts and finalists, so that its actors load PyTorch and the features only once."""
 
-    def __init__(self, stages: Stages) -> None:
+    def __init__(self, halving: SuccessiveHalving) -> None:
         super().__init__()
-        self._stages, self._failed = stages, False
+        self._halving, self._failed = halving, False
         self._dealt: dict[str, Trial] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        trial = next((trial for trial in self._stages.waiting() if trial not in self._dealt.values()), None)
+        trial = next((trial for trial in self._halving.waiting() if trial not in self._dealt.values()), None)
         if self._failed or trial is None:
-            return Searcher.FINISHED if self._failed or self._stages.settled else None
+            return Searcher.FINISHED if self._failed or self._halving.settled else None
         self._dealt[trial_id] = trial
-        return {"name": trial.folder.name, "params": trial.params, "scouting": trial.scouting}
+        return {"name": trial.folder.name, "params": trial.params, "short": trial.short}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self._failed |= error
@@ -54,31 +54,31 @@ class _Dealer(Searcher):
 
 
 class _Keeper(tune.Callback):
-    def __init__(self, stages: Stages) -> None:
-        self._stages = stages
+    def __init__(self, halving: SuccessiveHalving) -> None:
+        self._halving = halving
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        with written(self._stages.folder / trial.config["name"]) as partial:
+        with atomic_write(self._halving.folder / trial.config["name"]) as partial:
             partial.mkdir()
             copy_files(trial.checkpoint.path, str(partial), trial.checkpoint.filesystem)
-        advance("Training", *self._stages.progress())
+        advance("Training", *self._halving.progress())
 
 
-def run_on_tune(stages: Stages, cluster: Cluster) -> None:
-    job = stages.job
-    needs_pixels = job.method_with(stages.candidates[0]).needs_pixels
+def run_on_tune(halving: SuccessiveHalving, cluster: Cluster) -> None:
+    job = halving.job
+    needs_pixels = job.method_with(halving.candidates[0]).needs_pixels
     # As many trials as there are cores share a machine. A small search gives each more.
-    sharing = min(cluster.cores_per_machine, math.ceil(len(stages.candidates) / cluster.machines))
+    sharing = min(cluster.cores_per_machine, math.ceil(len(halving.candidates) / cluster.machines))
     if cluster.has_gpus:
         sharing = 1 if needs_pixels else min(sharing, _TRIALS_TO_A_GPU)
     cores = cluster.cores_per_machine // sharing
     resources = {"cpu": cores, "gpu": cluster.has_gpus * (10_000 // sharing) / 10_000}
-    parcel = cluster.courier.pack(job if needs_pixels else _without_pixels(job))
-    (filesystem, scratch), name = _checkpoints(cluster, stages.folder), uuid.uuid4().hex
+    parcel = cluster.stager.pack(job if needs_pixels else _without_pixels(job))
+    (filesystem, scratch), name = _checkpoints(cluster, halving.folder), uuid.uuid4().hex
     tuner = tune.Tuner(
         tune.with_resources(tune.with_parameters(_run_trial, parcel=parcel, cores=cores), resources),
         tune_config=tune.TuneConfig(
-            search_alg=_Dealer(stages),
+            search_alg=_Dealer(halving),
             num_samples=-1,
             reuse_actors=True,
             max_concurrent_trials=sharing * cluster.machines,
@@ -88,7 +88,7 @@ def run_on_tune(stages: Stages, cluster: Cluster) -> None:
             name=name,
             storage_path=scratch,
             storage_filesystem=filesystem,
-            callbacks=[_Keeper(stages), JsonLoggerCallback()],
+            callbacks=[_Keeper(halving), JsonLoggerCallback()],
             failure_config=tune.FailureConfig(_RETRIES) if cluster.address else tune.FailureConfig(fail_fast=True),
             verbose=0,
         ),
@@ -99,12 +99,12 @@ def run_on_tune(stages: Stages, cluster: Cluster) -> None:
     filesystem.delete_dir(f"{scratch}/{name}")
 
 
-def _run_trial(config: dict[str, Any], parcel: Parcel[Job], cores: int) -> None:
+def _run_trial(config: dict[str, Any], parcel: Staged[Job], cores: int) -> None:
     collect_less_often()
     job, context = parcel.open(node_cache()), ray.get_runtime_context()
     where = {"node": context.get_node_id(), "gpus": context.get_assigned_resources().get("GPU", 0)}
     with tempfile.TemporaryDirectory() as folder:
-        scores = fit_trial(job, config["params"], config["scouting"], cores, Path(folder), **where)
+        scores = fit_trial(job, config["params"], config["short"], cores, Path(folder), **where)
         tune.report({"cv_loss": balanced_loss(scores, job.labels)}, checkpoint=tune.Checkpoint.from_directory(folder))
 
 

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, outcomes_table
+from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, predictions_table
 from ..models.model import Marker
 from ..models.recipes import Params
 from ..services.cluster import Cluster
-from ..utils.files import written
+from ..utils.files import atomic_write
 from ..utils.hashing import digest_of
 from ..utils.logging import advance
 from ..utils.parallel import usable_cores
 from ..version import code_version
-from .final_model import Fitted
+from .final_model import FinalModel
 from .plan import Plan
-from .successive_halving import Stages
+from .successive_halving import SuccessiveHalving
 from .tracking import Run
 from .trial import Job, Trial, fit_trial
 
 
-def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker: Marker) -> Fitted:
+def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker: Marker) -> FinalModel:
     """`folder` keeps the trials, and must be this plan's own."""
     shared = plan.lineage | {"encoder": plan.recipe.features.encoder.name}
     run.log(shared)
@@ -30,15 +30,15 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
     for name, trial in zip(names, trials, strict=True):
         run.log_trial(name, job, trial, shared)
 
-    fitted = Fitted.of(plan, job, trials)
+    fitted = FinalModel.of(plan, job, trials)
     best, committee = trials[next(iter(fitted.committee))], "; ".join(names[index] for index in fitted.committee)
     # A class's name need not be one that MLflow takes for a metric.
     errors = {f"cv_{name}": value for name, value in fitted.calibration_errors().items() if "/" not in name}
     run.log({**best.params, "committee": committee}, errors)
-    run.log_scores(job, fitted.unchosen, fitted.outcomes, step=len(best.history))
-    run.log_figures(fitted.outcomes)
-    run.log_text(OUT_OF_FOLD, outcomes_table(fitted.outcomes, job.cases, job.folds, marker))
-    run.log_text(FIXED_OUT_OF_FOLD, outcomes_table(fitted.unsearched, job.cases, job.folds, marker))
+    run.log_scores(job, fitted.nested_scores, fitted.predictions, step=len(best.history))
+    run.log_figures(fitted.predictions)
+    run.log_text(OUT_OF_FOLD, predictions_table(fitted.predictions, job.cases, job.folds, marker))
+    run.log_text(FIXED_OUT_OF_FOLD, predictions_table(fitted.unsearched, job.cases, job.folds, marker))
     return fitted
 
 
@@ -50,15 +50,15 @@ def _names(trials: Sequence[Trial]) -> list[str]:
 
 def search(job: Job, candidates: Sequence[Params], folder: Path, cluster: Cluster) -> list[Trial]:
     """One trial for each candidate. The first is the fixed configuration, and is always finished."""
-    stages = Stages(job, candidates, folder)
-    if waiting := stages.waiting():
-        advance("Training", *stages.progress())
+    halving = SuccessiveHalving(job, candidates, folder)
+    if waiting := halving.waiting():
+        advance("Training", *halving.progress())
         if len(candidates) > 1 or cluster.address:
             from .ray_tune import run_on_tune
 
-            run_on_tune(stages, cluster)
+            run_on_tune(halving, cluster)
         else:  # nothing to search and nowhere to send it, so Ray would only add its start-up
-            with written(waiting[0].folder) as partial:
+            with atomic_write(waiting[0].folder) as partial:
                 fit_trial(job, candidates[0], False, usable_cores(), partial)
-            advance("Training", *stages.progress())
-    return stages.results()
+            advance("Training", *halving.progress())
+    return halving.results()

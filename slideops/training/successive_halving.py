@@ -1,4 +1,4 @@
-"""Which trials a search runs: every candidate is scouted briefly, and only the best are trained to the end.
+"""Which trials a search runs: every candidate is tried_briefly briefly, and only the best are trained to the end.
 
 Stopping waits for all scouts, as an asynchronous scheduler would not, so that the result cannot depend on timing.
 All of it follows from the trials that are done, so a search that was killed goes on from there.
@@ -17,33 +17,35 @@ from .trial import Job, Trial
 _FINALISTS = 3  # one in this many, and a search of no more than this many stops none
 
 
-class Stages:
+class SuccessiveHalving:
     def __init__(self, job: Job, candidates: Sequence[Params], folder: Path) -> None:
         self.job, self.candidates, self.folder = job, candidates, folder
         self._full = [Trial(params, folder / f"full-{index}") for index, params in enumerate(candidates)]
-        scouted = candidates if len(candidates) > _FINALISTS and job.method_with(candidates[0]).rounds > 1 else []
-        self._scouts = [Trial(params, folder / f"scout-{index}", scouting=True) for index, params in enumerate(scouted)]
-        self._places = max(_FINALISTS, len(candidates) // _FINALISTS) if scouted else len(candidates)
+        tried_briefly = candidates if len(candidates) > _FINALISTS and job.method_with(candidates[0]).rounds > 1 else []
+        self._short = [
+            Trial(params, folder / f"scout-{index}", short=True) for index, params in enumerate(tried_briefly)
+        ]
+        self._places = max(_FINALISTS, len(candidates) // _FINALISTS) if tried_briefly else len(candidates)
 
     @property
     def settled(self) -> bool:
         """Whether every trial that will be needed is known."""
-        return all(scout.done for scout in self._scouts)
+        return all(scout.done for scout in self._short)
 
     def waiting(self) -> list[Trial]:
         """The fixed configuration is always finished, and so can fill the wait for the last scouts."""
         finalists = sorted(self._finalists) if self.settled else [0]
-        return [trial for trial in [*self._scouts, *(self._full[index] for index in finalists)] if not trial.done]
+        return [trial for trial in [*self._short, *(self._full[index] for index in finalists)] if not trial.done]
 
     def progress(self) -> tuple[int, int]:
-        done = sum(trial.done for trial in self._scouts + self._full)
+        done = sum(trial.done for trial in self._short + self._full)
         return done, done + len(self.waiting()) + (0 if self.settled else self._places)
 
     def results(self) -> list[Trial]:
         """The longest trial of each candidate."""
-        return [trial if index in self._finalists else self._scouts[index] for index, trial in enumerate(self._full)]
+        return [trial if index in self._finalists else self._short[index] for index, trial in enumerate(self._full)]
 
     @cached_property
     def _finalists(self) -> set[int]:
-        losses = [balanced_loss(scout.scores, self.job.labels) for scout in self._scouts]
+        losses = [balanced_loss(scout.scores, self.job.labels) for scout in self._short]
         return {0, *np.argsort(losses, kind="stable")[: self._places].tolist()} if losses else set(range(self._places))

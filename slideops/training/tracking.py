@@ -13,10 +13,10 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
 from ..evaluation.calibration import balanced_loss
-from ..evaluation.metrics import HEADLINE, Outcomes, Scores, summary
+from ..evaluation.metrics import HEADLINE, Predictions, Scores, summary
 from ..services.registry import Registry
 from ..utils.hashing import digest_of
-from .final_model import outcomes_of
+from .final_model import predictions_of
 from .plots import confusion_figure, roc_figure
 from .trial import Job, Trial
 
@@ -34,14 +34,14 @@ class Run:
             [Param(name, str(value)) for name, value in params.items()],
         )
 
-    def log_scores(self, job: Job, scores: Scores, outcomes: Outcomes | None = None, step: int = 0) -> None:
-        measured = summary(outcomes or outcomes_of(job, scores))
+    def log_scores(self, job: Job, scores: Scores, predictions: Predictions | None = None, step: int = 0) -> None:
+        measured = summary(predictions or predictions_of(job, scores))
         metrics = {f"cv_{name}": measured[name] for name in HEADLINE}
         self.log(metrics=metrics | {"cv_loss": balanced_loss(scores, job.labels)}, step=step)
 
-    def log_figures(self, outcomes: Outcomes) -> None:
-        self.registry.client.log_figure(self.run_id, confusion_figure(outcomes), "cv_confusion_matrix.png")
-        self.registry.client.log_figure(self.run_id, roc_figure(outcomes), "cv_roc.png")
+    def log_figures(self, predictions: Predictions) -> None:
+        self.registry.client.log_figure(self.run_id, confusion_figure(predictions), "cv_confusion_matrix.png")
+        self.registry.client.log_figure(self.run_id, roc_figure(predictions), "cv_roc.png")
 
     def log_text(self, name: str, text: str) -> None:
         self.registry.client.log_text(self.run_id, text, name)
@@ -52,7 +52,7 @@ class Run:
 
     def log_trial(self, name: str, job: Job, trial: Trial, shared: Mapping[str, object]) -> None:
         tags: dict[str, str] = {
-            "stopped_early": str(trial.scouting).lower(),
+            "stopped_early": str(trial.short).lower(),
             "diverged": str(trial.diverged).lower(),
             # Tags, since MLflow's comparison opens on a run's first metric, which should be a score.
             **{name: str(trial.results[name]) for name in ("node", "gpus", "seconds") if name in trial.results},
@@ -61,8 +61,8 @@ class Run:
             child.log({**shared, **trial.params})
             for step, scores in enumerate(takewhile(lambda own: np.isfinite(own).all(), trial.history), 1):
                 child.log_scores(job, scores, step=step)
-            if not trial.scouting and not trial.diverged:
-                child.log_figures(outcomes_of(job, trial.scores))
+            if not trial.short and not trial.diverged:
+                child.log_figures(predictions_of(job, trial.scores))
 
     @contextmanager
     def child(self, name: str, tags: Mapping[str, str] = {}) -> Iterator["Run"]:

@@ -15,7 +15,7 @@ from ..models.method import Case, Context, Method
 from ..models.recipes import Params, build_method
 
 _RESULTS, _LEARNT = "results.npz", "learnt.safetensors"
-_SCOUTING_SHARE = 3  # a scout runs one round in this many
+_SHORT_SHARE = 3  # a scout runs one round in this many
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Job:
 class Trial:
     params: Params
     folder: Path  # appears, whole, when the trial is done
-    scouting: bool = False
+    short: bool = False
 
     @property
     def done(self) -> bool:
@@ -78,14 +78,14 @@ class Trial:
         return self.folder / _LEARNT
 
 
-def fit_trial(job: Job, params: Params, scouting: bool, cores: int, folder: Path, **where: Any) -> Scores:
+def fit_trial(job: Job, params: Params, short: bool, cores: int, folder: Path, **where: Any) -> Scores:
     """Writes into `folder` what a Trial reads, and returns the last scores."""
     from safetensors.torch import save_file
 
     from ..features.encoders.device import threads
 
     started, method = time.perf_counter(), job.method_with(params)
-    rounds = math.ceil(method.rounds / _SCOUTING_SHARE) if scouting else method.rounds
+    rounds = math.ceil(method.rounds / _SHORT_SHARE) if short else method.rounds
     with threads(cores):
         history = np.stack(list(islice(method.fit(job.cases, job.folds), rounds)))
     results: dict[str, Any] = {
@@ -94,7 +94,7 @@ def fit_trial(job: Job, params: Params, scouting: bool, cores: int, folder: Path
         "seconds": round(time.perf_counter() - started, 2),
     }
     folder.mkdir(exist_ok=True)
-    if not scouting:
+    if not short:
         results |= {f"variant/{name}": scores for name, scores in method.variants().items()}
         results |= {} if (shares := method.shares()) is None else {"shares": shares}
         state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in method.state().items()}

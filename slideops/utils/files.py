@@ -19,7 +19,7 @@ _LONGEST_NAME = 200  # bytes; file systems allow 255, and a suffix follows
 
 
 @contextmanager
-def written(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex}")  # with no suffix, for no pattern to match
@@ -39,7 +39,7 @@ def flush(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with written(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
@@ -57,7 +57,7 @@ def sweep_partials(folder: Path) -> None:
 
 
 @contextmanager
-def held(lock: Path, if_taken: str) -> Iterator[None]:
+def try_lock(lock: Path, if_taken: str) -> Iterator[None]:
     """Refuses rather than waits. The system frees the lock of a killed run."""
     from filelock import FileLock, Timeout
 

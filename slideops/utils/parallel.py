@@ -39,7 +39,7 @@ def _cgroup_limits(system: Path) -> Iterator[int]:
                     yield int(text)
 
 
-def ahead(items: Iterable[T], count: int) -> Iterator[T]:
+def prefetch(items: Iterable[T], count: int) -> Iterator[T]:
     """The same items, each drawn `count` turns early, so that the work which drawing starts is done by then."""
     drawn: deque[T] = deque()
     for item in items:

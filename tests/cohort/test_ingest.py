@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from labs import add_slides, change_row, configure, read_csv, sides_of, take_version, tissue, write_csv
+from labs import add_slides, change_row, configure, read_csv, splits_of, take_version, tissue, write_csv
 from PIL import Image
 
 from slideops import api
@@ -91,12 +91,12 @@ def test_a_rescan_whose_name_differs_in_case_is_taken_in(lab, study):
         (lab / f"{folder}/s3.{suffix}").rename(lab / f"{folder}/S3.{suffix}")
     change_row(lab / "labels.csv", "s3", slide_id="S3")
     take_version(study)
-    side = sides_of(study)["S3"]
+    side = splits_of(study)["S3"]
     (lab / "slides/S3.svs").unlink()
     write_svs(lab / "slides/s3.svs", tissue(300, lesion=(0, 0)), 0.5)
     [entry] = [entry for entry in take_version(study).entries if entry.patient == "p3"]
     assert entry.slide.path.read_bytes() == (lab / "slides/s3.svs").read_bytes()
-    assert (entry.side, entry.slide.annotations.exists()) == (side, True)
+    assert (entry.split, entry.slide.annotations.exists()) == (side, True)
 
 
 @pytest.mark.parametrize("row", ["2023/s0.svs", r"D:\scans\2023\s0.svs"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from labs import add_slides, change_row, configure, make_study, read_csv, sides_of, take_version, tissue, write_csv
+from labs import add_slides, change_row, configure, make_study, read_csv, splits_of, take_version, tissue, write_csv
 from PIL import Image
 
 from slideops import api
@@ -35,7 +35,7 @@ def test_ids_that_differ_only_in_form_are_one_patient(lab, tmp_path):
     assert "is taken to be" in "\n".join(api.validate(study).lines())
     entries = {entry.slide.slide_id: entry for entry in take_version(study).entries}
     for one, other in ((entries[f"s{n}"], entries[f"s{n + 1}"]) for n in range(0, 40, 2)):
-        assert (one.patient, one.side) == (other.patient, other.side)
+        assert (one.patient, one.split) == (other.patient, other.split)
 
 
 @given(st.lists(st.integers(0, 999), min_size=1, max_size=3), st.lists(st.integers(0, 999), min_size=1, max_size=3))
@@ -51,7 +51,7 @@ def test_different_numbers_stay_different_patients(one, other):
 def test_a_slide_keeps_its_side_when_its_patient_is_renamed(lab, study, renaming):
     add_slides(lab, range(12, 30))
     take_version(study)
-    before = sides_of(study)
+    before = splits_of(study)
     change_rows(lab, patient_id=lambda n: f"p{(n + 7) % 30}" if renaming == "renumbered" else f"UKE-p{n}")
     if renaming == "slides too":
         change_rows(lab, slide_id=lambda n: f"anon{n}")
@@ -59,24 +59,24 @@ def test_a_slide_keeps_its_side_when_its_patient_is_renamed(lab, study, renaming
             file.rename(file.with_name(f"anon{file.name[1:]}"))
     for _ in range(2):
         take_version(study)
-        assert {name.replace("anon", "s"): side for name, side in sides_of(study).items()} == before
+        assert {name.replace("anon", "s"): side for name, side in splits_of(study).items()} == before
 
 
 def test_two_sides_that_turn_out_to_be_one_patient_stop_until_the_user_says(lab, study):
     take_version(study)
-    sides = {side: name for name, side in sides_of(study).items()}
+    sides = {side: name for name, side in splits_of(study).items()}
     change_row(lab / "labels.csv", sides["test"], patient_id=sides["train"].replace("s", "p"))
     assert "were on the test and train sides" in problems(study)
     change_row(lab / "labels.csv", sides["test"], split="test")
-    assert "write train in a split column" in problems(study)
+    assert "write train as its split" in problems(study)
     change_row(lab / "labels.csv", sides["test"], split="train")
     take_version(study)
-    assert sides_of(study)[sides["test"]] == "train"
+    assert splits_of(study)[sides["test"]] == "train"
 
 
 def test_a_patient_may_move_to_external_and_stays_there(lab, study):
     take_version(study)
-    moved = next(name for name, side in sides_of(study).items() if side == "train")
+    moved = next(name for name, side in splits_of(study).items() if side == "train")
     change_row(lab / "labels.csv", moved, split="external")
     split = (
         "The split: train 9 slides from 9 patients; test 2 slides from 2 patients; external 1 slides from 1 patients."
@@ -85,7 +85,7 @@ def test_a_patient_may_move_to_external_and_stays_there(lab, study):
     take_version(study)
     change_row(lab / "labels.csv", moved, split="")
     take_version(study)
-    assert sides_of(study)[moved] == "external"
+    assert splits_of(study)[moved] == "external"
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_an_unused_column_that_looks_like_a_split_stops_and_asks(lab, study, col
     if column != "is_test":
         with_labels(study, split_column=column)
         take_version(study)
-        assert (sides_of(study)["s0"], sides_of(study)["s1"]) == (marked.lower(),) * 2
+        assert (splits_of(study)["s0"], splits_of(study)["s1"]) == (marked.lower(),) * 2
 
 
 @pytest.mark.parametrize("column", ["Patient MRN", "Hospital patient ref"])

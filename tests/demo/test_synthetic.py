@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from slideops.demo.cohort import CLASSES, write_cohort
 
+from slideops.demo.cohort import CLASSES, write_cohort
 from slideops.demo.svs import write_svs
 
 

@@ -25,7 +25,7 @@ from servers import BUCKET, ray_cluster
 
 from slideops.cohort.study import Study
 from slideops.services.registry import Registry
-from slideops.serving.registered_model import StoredModel
+from slideops.serving.registered_model import RegisteredModel
 from slideops.training.trial import Trial
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,7 @@ class Witness:
         if self.had_champion or (self.study / ".slideops/mlflow.db").exists():
             registry = Registry(Study.open(self.study))
             if self.had_champion or registry.champion_number():
-                with StoredModel.named(registry, "champion").loaded():
+                with RegisteredModel.named(registry, "champion").loaded():
                     self.had_champion = True
 
     def check_finished(self):

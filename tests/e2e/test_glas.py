@@ -16,7 +16,7 @@ from PIL import Image, ImageFilter
 
 from slideops import api
 from slideops.cohort.dataset import Dataset
-from slideops.cohort.file_index import Ledger
+from slideops.cohort.file_index import FileIndex
 from slideops.cohort.study import Study
 from slideops.evaluation.metrics import summary
 from slideops.evaluation.significance import beats_chance
@@ -24,7 +24,7 @@ from slideops.features.encoders.device import threads
 from slideops.features.encoders.fetching import fetch_weights
 from slideops.features.store import Store
 from slideops.models.recipes import build_method
-from slideops.training.final_model import outcomes_of
+from slideops.training.final_model import predictions_of
 from slideops.training.plan import Plan, study_recipe
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
@@ -134,7 +134,7 @@ def test_under_another_stain_a_call_is_kept_or_flagged(followed):
 def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     """The evidence of a first promotion: the fixed configuration, out of fold and on the held-out patients."""
     study = Study.open(followed.study)
-    dataset = Dataset.read(study.data, "", Ledger(study.work))
+    dataset = Dataset.read(study.data, "", FileIndex(study.work))
     plan = Plan.of(study, dataset, "default", study_recipe(study, "default"))
     store = Store(study.work / "features", plan.recipe.embedding, fetch_weights(plan.recipe.embedding))
     crowned, accuracies = 0, []
@@ -142,14 +142,14 @@ def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
         labels = np.random.default_rng(seed).permutation([entry.label for entry in dataset.entries])
         entries = [replace(entry, label=label) for entry, label in zip(dataset.entries, labels, strict=True)]
         train, test = (
-            plan.cases({e: store.find(e.slide, e.slide.mpp, (112.0,)) for e in entries if e.side == side})
+            plan.cases({e: store.find(e.slide, e.slide.mpp, (112.0,)) for e in entries if e.split == side})
             for side in ("train", "test")
         )
         job = plan.job(train, store.weights)
         method = build_method(job.method, plan.recipe.candidates[0], job.context)
         *_, out_of_fold = method.fit(job.cases, job.folds)
         held_out = np.array([method.predict(case).scores for case in test])
-        both = outcomes_of(replace(job, cases=train + test), np.concatenate([out_of_fold, held_out]))
+        both = predictions_of(replace(job, cases=train + test), np.concatenate([out_of_fold, held_out]))
         crowned += beats_chance(both, "").promote
         accuracies.append(summary(both)["balanced_accuracy"])
     assert crowned <= 2

@@ -39,12 +39,12 @@ def test_a_stored_study_opens_whole(root):
     shutil.rmtree(study.data)
     restore_data(study)
     assert pinned_version(study) == expected["dataset_version"]
-    assert dataset.stored_sides(study.data) == expected["sides"]
+    assert dataset.stored_splits(study.data) == expected["sides"]
     assert api.validate(study.root).slides == 20
 
     files = list(study.work.glob("features/*/*.h5"))
     assert [reading.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
-    assert {reading.read_facts(file).mpp for file in files} == {1}
+    assert {reading.read_info(file).mpp for file in files} == {1}
 
     [version] = api.models(study.root)
     assert (version.champion, version.decisions[-1].promoted) == (True, True)
@@ -73,7 +73,7 @@ def test_what_a_newer_release_stored_is_refused(root):
     manifest.write_text('{"format_version": 99}')
     readers = {
         Study.open: study,
-        dataset.stored_sides: study / "data",
+        dataset.stored_splits: study / "data",
         reading.read_bag: file,
         model.read_manifest: manifest.parent,
     }

@@ -9,14 +9,14 @@ from scipy.special import log_softmax
 from scipy.stats import binomtest
 from sklearn import metrics as sklearn
 
-from slideops.cohort.splits import assign_sides
+from slideops.cohort.splits import assign_splits
 from slideops.evaluation.calibration import Calibration
 from slideops.evaluation.intervals import bootstrap, interval, intervals
-from slideops.evaluation.metrics import Outcomes, calibration_errors, summary, why_undefined
+from slideops.evaluation.metrics import Predictions, calibration_errors, summary, why_undefined
 from slideops.evaluation.significance import beats_champion, beats_chance
 from slideops.models.method import Case
 from slideops.models.targets.severity import arrange_classes
-from slideops.training.final_model import choose_committee
+from slideops.training.final_model import select_ensemble
 from slideops.training.plan import patient_folds
 
 seeds = st.integers(0, 10_000)
@@ -26,7 +26,7 @@ def outcomes(labels, calls, probabilities=None, patients=None, classes="ab"):
     labels, calls = np.asarray(labels), np.asarray(calls)
     probabilities = np.eye(len(classes))[calls] if probabilities is None else probabilities
     patients = np.arange(len(labels)) if patients is None else patients
-    return Outcomes(list(classes), labels, calls, probabilities, np.asarray(patients).astype(str))
+    return Predictions(list(classes), labels, calls, probabilities, np.asarray(patients).astype(str))
 
 
 @given(seeds)
@@ -78,11 +78,11 @@ def test_a_patient_never_changes_side_and_a_fifth_of_each_class_is_held_out(seed
     rows = pd.DataFrame({"patient_id": [f"p{n}" for n in range(80)], "label": labels, "split": ""})
     sides = {}
     for size in (10, 11, 40, 80):
-        before, sides = sides, assign_sides(rows[:size], sides, seed)
+        before, sides = sides, assign_splits(rows[:size], sides, seed)
         assert before.items() <= sides.items()
     for _, own in rows.groupby("label"):
         assert sum(sides[patient] == "test" for patient in own.patient_id) == round(len(own) / 5)
-    assert assign_sides(rows[::-1], {}, seed) == assign_sides(rows, {}, seed)
+    assert assign_splits(rows[::-1], {}, seed) == assign_splits(rows, {}, seed)
 
 
 def test_classes_keep_the_stated_order_and_a_new_one_joins_it_only_if_its_place_is_known():
@@ -162,8 +162,8 @@ def test_a_committee_joins_what_is_complementary_and_leaves_out_noise():
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=600)
     candidates = [np.column_stack([np.zeros(600), rng.normal(signal * (2 * labels - 1))]) for signal in (0, 1, 1)]
-    assert set(choose_committee(candidates, labels, 4)) == {1, 2}
-    assert set(choose_committee([np.full((600, 2), np.nan), *candidates], labels, 4)) == {2, 3}
+    assert set(select_ensemble(candidates, labels, 4)) == {1, 2}
+    assert set(select_ensemble([np.full((600, 2), np.nan), *candidates], labels, 4)) == {2, 3}
 
 
 def promotion_rate(gain, trials=1000):

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slideops.models.heads.bag_batch import Batch, Scaling, neighbours_of, smoother_of
+from slideops.models.heads.bag_batch import BagBatch, Scaling, neighbours_of, smoother_of
 from slideops.models.heads.grid_attention import GridAttention
 
 WIDTH, CLASSES = 6, 3
@@ -22,7 +22,7 @@ def random_grid(rng, rows, columns):
 def batch_of(grids, kernel):
     places = [np.argwhere(tissue) + np.array([100 * index, 0]) for index, (_, tissue) in enumerate(grids)]
     features = torch.tensor(np.concatenate([cells[:, tissue].T for cells, tissue in grids]), dtype=torch.float32)
-    return Batch(features, torch.from_numpy(neighbours_of(np.concatenate(places), kernel)), list(map(len, places)))
+    return BagBatch(features, torch.from_numpy(neighbours_of(np.concatenate(places), kernel)), list(map(len, places)))
 
 
 def random_network(seed, heads, kernel, **options):
@@ -84,7 +84,7 @@ def test_smoothing_keeps_the_mean_and_has_the_right_gradient(seed):
     grid = random_grid(np.random.default_rng(seed), 5, 6)
     plain, smoother = batch_of([grid], 1), smoother_of(np.argwhere(grid[1]), 0.5)
     weights = torch.ones(1, 2, WIDTH, requires_grad=True)
-    products = Batch(plain.features, plain.neighbours, plain.sizes, smoother).times(weights)
+    products = BagBatch(plain.features, plain.neighbours, plain.sizes, smoother).times(weights)
     dense = smoother.to_dense() @ plain.features @ weights[0].T
     torch.testing.assert_close(products.mean(0), plain.times(weights).mean(0))
     torch.testing.assert_close(*(torch.autograd.grad(p.square().sum(), weights) for p in (products, dense)))

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from slideops.evaluation.metrics import Outcomes, summary
+from slideops.evaluation.metrics import Predictions, summary
 from slideops.models.baselines.cooccurrence import count_pairs, texture_features
 from slideops.models.finetune.aggregation import aggregate, fit_thresholds, margins_of, most_severe
 
@@ -70,7 +70,7 @@ def test_metrics_of_the_eoe_table(by_size, expected):
     counts = np.ravel(by_size)
     labels, calls = (np.repeat(np.tile(column, 3), counts) for column in ([1, 1, 0, 0], [1, 0, 0, 1]))
     sizes = np.repeat(np.arange(12) // 4, counts)
-    outcomes = Outcomes(("not", "eoe"), labels, calls, np.eye(2)[calls], np.arange(len(labels)).astype(str))
+    outcomes = Predictions(("not", "eoe"), labels, calls, np.eye(2)[calls], np.arange(len(labels)).astype(str))
     metrics = summary(outcomes)
     assert [metrics[n] for n in ("sensitivity/eoe", "specificity/eoe", "accuracy")] == pytest.approx(expected, abs=5e-5)
     for size, (tp, fn, tn, fp) in enumerate(by_size):

@@ -19,11 +19,11 @@ from slideops.features.settings import FeatureSettings
 from slideops.features.source import embed
 from slideops.features.store import Store
 from slideops.models.finetune.crops import chunks_of, read_chunks
-from slideops.models.finetune.tissue_grid import Footprint
+from slideops.models.finetune.tissue_grid import TissueGrid
 from slideops.models.finetune.trainer import Example
 from slideops.models.method import Case, Context
 from slideops.models.recipes import build_method, load_recipe, recipe_names
-from slideops.slides.pool import Readers
+from slideops.slides.pool import ReaderPool
 from slideops.slides.slide import Slide
 
 CLASSES = ("normal", "stripes", "dots")
@@ -115,7 +115,7 @@ FOLDS, LABELS = np.arange(18) // 9, np.arange(18) % 3
 
 @pytest.fixture(scope="module")
 def readers():
-    with Readers(1) as started:
+    with ReaderPool(1) as started:
         yield started
 
 
@@ -210,16 +210,16 @@ def test_a_member_never_learns_from_its_own_fold(build, context, cases, name, mo
 @pytest.mark.parametrize("train", ["last_stage", "all"])
 def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # a GPU would round more coarsely than we compare
-    grids = [Footprint.of(slide).grid(112, overlap=0.5) for slide in (slides[-1], slides[1], slides[2])]
+    grids = [TissueGrid.of(slide).grid(112, overlap=0.5) for slide in (slides[-1], slides[1], slides[2])]
     examples, results = [Example(grids[:2], 2, 0), Example(grids[2:], 1, 1)], []
     for chunk in (1, 99):
         method = build("grid-attention", context, px=112, chunk=chunk, train=train)
         torch.manual_seed(0)
         method._build(3)
-        for head in method._ensemble.heads:
+        for head in method.networks.heads:
             torch.nn.init.normal_(head.filters, std=0.1)
         losses = list(method._gradients(examples))
-        results.append((losses, [p.grad for p in method._ensemble.parameters() if p.requires_grad]))
+        results.append((losses, [p.grad for p in method.networks.parameters() if p.requires_grad]))
     (losses, chunked), (expected, whole) = results
     assert losses == pytest.approx(expected, rel=1e-5)
     assert all(gradient.any() for gradient in whole)
@@ -228,12 +228,12 @@ def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train, m
 
 
 def test_an_upright_grid_is_the_stored_one(slides):
-    stored, grid = read_bag(slides[-1].files[112]), Footprint.of(slides[-1]).grid(112)
+    stored, grid = read_bag(slides[-1].files[112]), TissueGrid.of(slides[-1]).grid(112)
     assert sorted(grid.corners.tolist()) == sorted(stored.coords.tolist())
 
 
 def test_a_turned_grid_is_a_grid_over_the_turned_tissue(slides, readers):
-    grid = Footprint.of(slides[1]).grid(56, angle=30, shift=np.array([0.3, 0.6]))
+    grid = TissueGrid.of(slides[1]).grid(56, angle=30, shift=np.array([0.3, 0.6]))
     places = grid.places.tolist()
     row, column = np.median(grid.places, axis=0).astype(int)
     four = grid[np.array([places.index([row + down, column + right]) for down in (0, 1) for right in (0, 1)])]
@@ -244,7 +244,7 @@ def test_a_turned_grid_is_a_grid_over_the_turned_tissue(slides, readers):
 
 
 def test_pieces_are_scored_one_by_one_and_the_most_severe_wins(build, fitted, context, slides):
-    assert [len(piece.coords) for piece in Footprint.of(slides[-1]).pieces()] == [4, 4, 4]
+    assert [len(piece.coords) for piece in TissueGrid.of(slides[-1]).pieces()] == [4, 4, 4]
     method = build("grid-attention", context, pieces=True)
     method.restore(fitted("grid-attention")[0].state())
     prediction = method.predict(Case("mixed", (slides[-1],)))

@@ -13,7 +13,7 @@ from slideops.demo.svs import write_svs
 from slideops.errors import SlideopsError
 from slideops.services.registry import Registry
 from slideops.serving.promotion.decisions import history
-from slideops.serving.promotion.held_out import Contest
+from slideops.serving.promotion.held_out import HeldOutEvaluation
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -100,7 +100,7 @@ def test_a_region_bounds_the_model_which_refuses_a_slide_without_one(trained):
 
 
 def test_a_champion_that_a_clone_crowns_meanwhile_is_the_one_to_beat(trained, monkeypatch):
-    registry, judge = Registry(Study.open(trained.study)), Contest.judge
+    registry, judge = Registry(Study.open(trained.study)), HeldOutEvaluation.judge
     first = registry.version("champion")
     for _ in range(2):
         registry.client.create_model_version(registry.name, first.source, first.run_id, first.tags)
@@ -109,7 +109,7 @@ def test_a_champion_that_a_clone_crowns_meanwhile_is_the_one_to_beat(trained, mo
         registry.client.set_registered_model_alias(registry.name, "champion", "2")
         return judge(*arguments)
 
-    monkeypatch.setattr(Contest, "judge", interrupted)
+    monkeypatch.setattr(HeldOutEvaluation, "judge", interrupted)
     assert api.promote(trained.study, 3, force=True).previous == 2
     assert api.rollback(trained.study).version == 2
 

@@ -16,15 +16,15 @@ from playwright.sync_api import expect, sync_playwright
 
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
-from slideops.evaluation.metrics import Outcomes, summary
-from slideops.models.artifacts import OUT_OF_FOLD, PLAN, outcomes_table
+from slideops.evaluation.metrics import Predictions, summary
+from slideops.models.artifacts import OUT_OF_FOLD, PLAN, predictions_table
 from slideops.models.method import Case
 from slideops.models.model import Marker
 from slideops.models.recipes import load_recipe
 from slideops.services.registry import CARD, Registry
 from slideops.serving.promotion.card import write_card
-from slideops.serving.promotion.held_out import Assessment
-from slideops.serving.records import Row
+from slideops.serving.promotion.held_out import HeldOutResults
+from slideops.serving.records import Record
 from slideops.serving.reports.pictures import illustrate
 from slideops.serving.reports.report import write_report
 from slideops.serving.scoring.output import Output
@@ -32,7 +32,7 @@ from slideops.serving.summary import Drift, Summary
 from slideops.training.comparison.charts import accuracy_by_factor, sweep
 from slideops.training.comparison.findings import draw_up
 from slideops.training.comparison.page import render_comparison
-from slideops.training.comparison.results import Contender
+from slideops.training.comparison.results import ComparisonResult
 from slideops.training.plan import Plan
 
 CLASSES = ["normal", "dysplasia", "cancer"]
@@ -80,15 +80,15 @@ def pictures(tmp_path_factory):
 
 def scored(slide_id, call, status="ok", share=0.9, classes=CLASSES, **fields):
     probabilities = {name: share if name == call else (1 - share) / (len(classes) - 1) for name in classes}
-    return Row(slide_id, status, prediction=call, probabilities=probabilities, facts={"mpp": 0.5}, **fields)
+    return Record(slide_id, status, prediction=call, probabilities=probabilities, info={"mpp": 0.5}, **fields)
 
 
 ROWS = [
     scored("s10", "normal", share=0.97),
     scored("s2", "cancer", share=0.8, label="dysplasia"),
-    Row("s3", "error", "it is half copied"),
+    Record("s3", "error", "it is half copied"),
     scored("s4", "dysplasia", "review", 0.5, message="uncertain between dysplasia and normal"),
-    Row("s5", "no_tissue", "it is blank glass"),
+    Record("s5", "no_tissue", "it is blank glass"),
     scored("s6", "dysplasia"),
 ]
 
@@ -174,7 +174,7 @@ def test_the_batch_is_summed_up(visit, tmp_path, pictures):
 
 
 def test_a_batch_in_which_nothing_was_scored(visit, tmp_path):
-    page = visit(report(tmp_path, [Row("s", "error", "it is empty")], None))
+    page = visit(report(tmp_path, [Record("s", "error", "it is empty")], None))
     expect(page.locator("#message")).to_have_text("it is empty")
 
 
@@ -212,7 +212,7 @@ def outcomes(classes, count, skill, seed=0):
     labels = np.arange(count) % len(classes)
     odds = np.exp(np.random.default_rng(seed).normal(size=(count, len(classes))) + skill * np.eye(len(classes))[labels])
     patients = np.array([f"patient-{n // 2}" for n in range(count)], str)
-    return Outcomes(classes, labels, odds.argmax(axis=1), odds / odds.sum(axis=1, keepdims=True), patients)
+    return Predictions(classes, labels, odds.argmax(axis=1), odds / odds.sum(axis=1, keepdims=True), patients)
 
 
 @pytest.fixture(scope="module")
@@ -227,7 +227,7 @@ def registered(tmp_path_factory):
     cases = [Case(f"slide-{n}", (), site=("north", "<i>south</i>")[n >= 24]) for n in range(60)]
     registry.client.log_text(run, plan.model_dump_json(), PLAN)
     registry.client.log_text(
-        run, outcomes_table(outcomes(classes, 60, 2), cases, np.zeros(60, int), Marker(b"")), OUT_OF_FOLD
+        run, predictions_table(outcomes(classes, 60, 2), cases, np.zeros(60, int), Marker(b"")), OUT_OF_FOLD
     )
     tags = {"dataset_version": "abc123", "cv": json.dumps({"calibration_error_before": 0.2, "calibration_error": 0.05})}
     return registry, registry.register(tmp_path_factory.mktemp("model"), run, tags)
@@ -235,7 +235,7 @@ def registered(tmp_path_factory):
 
 def test_the_model_card(visit, registered):
     (registry, version), answers, held_out = registered, outcomes(MARKUP[:3], 32, 2, seed=1), np.arange(32) < 30
-    write_card(registry, version, Assessment(answers, held_out, np.where(held_out, "north", "east"), 3))
+    write_card(registry, version, HeldOutResults(answers, held_out, np.where(held_out, "north", "east"), 3))
     path = registry.artifact(version, CARD)
     page, accuracy = visit(path), summary(answers[held_out])["accuracy"]
 
@@ -258,30 +258,30 @@ def test_the_model_card(visit, registered):
 
 
 def test_a_model_card_with_no_held_out_cases(visit, registered):
-    write_card(*registered, Assessment(outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1))
+    write_card(*registered, HeldOutResults(outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1))
     page = visit(registered[0].artifact(registered[1], CARD))
     assert [row[0] for row in table(page, "results")] == ["Out of fold"]
     expect(page.get_by_text("There were no held-out patients")).to_be_visible()
 
 
-def contender(name, classes, skill, count=60, seed=0):
+def result(name, classes, skill, count=60, seed=0):
     sizes = [((1024, 1360), (3096, 4140))[n % 4 == 0] for n in range(count)]
     factors = np.prod(sizes, axis=1) / 224**2 if "whole" in name else np.ones(count)
     rules = ("vote", "share", "mean", "cluster") if "patch" in name else ()
     variants = {rule: outcomes(classes, count, skill, number) for number, rule in enumerate(rules)}
     own, names = outcomes(classes, count, skill, seed), [f"slide-{n}" for n in range(count)]
-    return Contender(name, f"About {name}", "run", own, variants, factors, sizes, names)
+    return ComparisonResult(name, f"About {name}", "run", own, variants, factors, sizes, names)
 
 
 @pytest.mark.parametrize("classes", [MARKUP[:2], MARKUP[2:]], ids=["two classes", "four classes"])
 def test_the_comparison_page(visit, tmp_path, classes):
-    contenders = [
-        contender("majority", classes, 0),
-        contender("whole $a^$ <b>", classes, 1.5, count=64),  # four of its cases failed under the other recipes
-        contender("patch", classes, 9),
+    results = [
+        result("majority", classes, 0),
+        result("whole $a^$ <b>", classes, 1.5, count=64),  # four of its cases failed under the other recipes
+        result("patch", classes, 9),
     ]
-    comparison = draw_up(contenders, {"window": "<b>no boxes</b>"}, True, path := tmp_path / "comparison.html")
-    path.write_text(render_comparison(comparison, contenders))
+    comparison = draw_up(results, {"window": "<b>no boxes</b>"}, True, path := tmp_path / "comparison.html")
+    path.write_text(render_comparison(comparison, results))
     page = visit(path)
 
     expect(page.locator("h2").first).to_have_text("Findings")
@@ -290,14 +290,14 @@ def test_the_comparison_page(visit, tmp_path, classes):
     assert [row[0] for row in table(page, "results")] == ["patch", "whole $a^$ <b>", "majority floor"]
     assert table(page, "paired")[0][1].startswith(f"{comparison.recipes[1].accuracy - 1:+.2f} ")
     assert len(table(page, "aggregations")) == 4
-    large, small = (contenders[0].outcomes[(np.arange(60) % 4 == 0) == side] for side in (True, False))
+    large, small = (results[0].predictions[(np.arange(60) % 4 == 0) == side] for side in (True, False))
     assert table(page, "sizes")[2][1:] == [f"{summary(own)['accuracy']:.2f}" for own in (small, large)]
     assert page.locator("img").evaluate_all("all => all.filter(image => image.naturalWidth).length") == 3 + 2 + 1
 
 
 def test_many_image_sizes_are_grouped(visit, tmp_path):
-    contenders = [replace(contender("default", CLASSES, 3), sizes=[(100 * n, 500) for n in range(1, 61)])]
-    (path := tmp_path / "page.html").write_text(render_comparison(draw_up(contenders, {}, False, Path()), contenders))
+    results = [replace(result("default", CLASSES, 3), sizes=[(100 * n, 500) for n in range(1, 61)])]
+    (path := tmp_path / "page.html").write_text(render_comparison(draw_up(results, {}, False, Path()), results))
     heads = [f"Up to {width:,} × 500 px15 cases" for width in (1500, 3000, 4500, 6000)]
     expect(visit(path).locator("#sizes thead th")).to_have_text(["Recipe", *heads])
 
@@ -305,7 +305,7 @@ def test_many_image_sizes_are_grouped(visit, tmp_path):
 def test_the_sweep_and_the_downscaling_groups_give_known_answers():
     disease = np.array([0.1, 0.6, 0.4, 0.9])
     calls, probabilities = (disease > 0.5).astype(int), np.column_stack([1 - disease, disease])
-    own = Outcomes(["normal", "EoE"], np.array([0, 0, 1, 1]), calls, probabilities, np.array(list("abcd")))
+    own = Predictions(["normal", "EoE"], np.array([0, 0, 1, 1]), calls, probabilities, np.array(list("abcd")))
     assert {name: values.tolist() for name, values in sweep(own, np.array([0.3, 0.7])).items()} == {
         "sensitivity": [1, 0.5],
         "specificity": [0.5, 1],

@@ -20,11 +20,11 @@ from slideops.demo.svs import write_svs
 from slideops.errors import SlideError, SlideopsError
 from slideops.slides.discovery import find_slides
 from slideops.slides.grid import Layout
-from slideops.slides.pool import Readers
+from slideops.slides.pool import ReaderPool
 from slideops.slides.readers.base import Box
 from slideops.slides.readers.opening import open_reader
 from slideops.slides.readers.tiff import TiffReader
-from slideops.slides.resolution import View
+from slideops.slides.resolution import Resolution
 from slideops.slides.slide import Slide, resolve_mpp
 from slideops.slides.survey import survey
 from slideops.utils.files import file_name
@@ -34,7 +34,7 @@ PIXELS = tissue(0, 700, 530)
 
 def pixels_of(path):
     reader = open_reader(path)
-    return View(0, 1, 1).read(reader, reader.bounds)
+    return Resolution(0, 1, 1).read(reader, reader.bounds)
 
 
 # What each real file gives with --mpp 0.5: its scale, or a word of the cause.
@@ -123,7 +123,7 @@ def test_the_direct_path_gives_openslides_pixels(real_data, name):
     assert isinstance(open_reader(path), TiffReader)
     box = Box(*(side // 3 for side in 2 * open_reader(path).bounds[2:]))
     theirs = np.asarray(openslide.OpenSlide(path).read_region(box[:2], 0, box[2:]).convert("RGB"))
-    assert np.abs(View(0, 1, 1).read(open_reader(path), box).astype(int) - theirs).max() <= 1
+    assert np.abs(Resolution(0, 1, 1).read(open_reader(path), box).astype(int) - theirs).max() <= 1
 
 
 def test_the_table_beats_the_file_and_the_file_beats_the_flag():
@@ -179,7 +179,7 @@ def test_any_box_of_any_layout_is_the_image_with_white_around_it(tiffs, data, sh
     reduced = PIXELS[: height * shrink, : width * shrink].reshape(height, shrink, width, shrink, 3).mean(axis=(1, 3))
     x, y, across, down = box
     expected = np.pad(reduced, ((10, 210), (10, 210), (0, 0)), constant_values=255)[y + 10 :, x + 10 :][:down, :across]
-    found = View(0, shrink, shrink).read(open_reader(data.draw(st.sampled_from(tiffs))), Box(*box))
+    found = Resolution(0, shrink, shrink).read(open_reader(data.draw(st.sampled_from(tiffs))), Box(*box))
     wrong = np.abs(found - expected).max(axis=2) > 1
     # The last row and column may hold the remainder of a size that does not divide.
     wrong[max(height - y, 0) : max(height - y + 1, 0)] = wrong[:, max(width - x, 0) : max(width - x + 1, 0)] = False
@@ -193,12 +193,12 @@ def test_a_damaged_file_gives_a_result_or_our_own_error(tiffs, readers, tmp_path
     content[rng.integers(400, size=3)] = rng.integers(256, size=3)
     path.write_bytes(content.tobytes())
     result = readers.submit(survey, Slide("s", path, mpp=0.5), Layout()).result()
-    assert isinstance(result, SlideError) or result.facts.cells > 0
+    assert isinstance(result, SlideError) or result.info.cells > 0
 
 
 @pytest.fixture(scope="module")
 def readers():
-    with Readers(1) as own:
+    with ReaderPool(1) as own:
         yield own
 
 
@@ -349,7 +349,7 @@ def test_the_overlay_shows_tissue_grid_and_annotations(tmp_path):
 
 
 def test_a_fault_of_ours_in_a_reader_is_not_blamed_on_the_slide(caplog):
-    with caplog.at_level("INFO", "slideops"), Readers(1) as readers:
+    with caplog.at_level("INFO", "slideops"), ReaderPool(1) as readers:
         error = readers.submit(open_reader, "a path that should have been a Path").result()
     assert str(error).startswith("slideops failed on it (AttributeError")
     assert "in open_reader" in caplog.text

@@ -12,8 +12,8 @@ from slideops.evaluation.calibration import balanced_loss
 from slideops.evaluation.metrics import summary
 from slideops.models.method import Case, Context
 from slideops.models.recipes import load_recipe
-from slideops.training.final_model import Fitted, outcomes_of
-from slideops.training.successive_halving import Stages
+from slideops.training.final_model import FinalModel, predictions_of
+from slideops.training.successive_halving import SuccessiveHalving
 from slideops.training.trial import Job, Trial
 
 RECIPE, LABELS = load_recipe("default", {}), np.arange(40) % 2
@@ -29,10 +29,10 @@ def finish(trial, scores):
 
 def test_the_best_third_and_the_fixed_configuration_are_finished_and_nothing_twice(tmp_path):
     def stages():
-        return Stages(JOB, RECIPE.candidates[:12], tmp_path)  # each is a run that starts again
+        return SuccessiveHalving(JOB, RECIPE.candidates[:12], tmp_path)  # each is a run that starts again
 
     *scouts, fixed = stages().waiting()
-    assert (len(scouts), fixed.params, fixed.scouting) == (12, RECIPE.candidates[0], False)
+    assert (len(scouts), fixed.params, fixed.short) == (12, RECIPE.candidates[0], False)
     noise = np.random.default_rng(0).normal(size=(40, 2))
     for skill, scout in enumerate(scouts):
         assert (stages().settled, stages().waiting()[0]) == (False, scout)
@@ -41,7 +41,7 @@ def test_the_best_third_and_the_fixed_configuration_are_finished_and_nothing_twi
     for trial in stages().waiting():
         finish(trial, noise)
     assert (stages().waiting(), stages().progress()) == ([], (17, 17))
-    assert [trial.scouting for trial in stages().results()] == [False] + [True] * 7 + [False] * 4
+    assert [trial.short for trial in stages().results()] == [False] + [True] * 7 + [False] * 4
 
 
 def test_a_search_over_noise_reports_chance(tmp_path):
@@ -49,9 +49,9 @@ def test_a_search_over_noise_reports_chance(tmp_path):
     rng, chosen, reported = np.random.default_rng(0), [], []
     for search in range(12):
         trials = [finish(Trial({}, tmp_path / f"{search}-{n}"), rng.normal(size=(40, 2))) for n in range(12)]
-        fitted = Fitted.of(plan, JOB, trials)
-        chosen.append(summary(outcomes_of(JOB, fitted.scores))["auroc"])
-        reported.append(summary(fitted.outcomes)["auroc"])
+        fitted = FinalModel.of(plan, JOB, trials)
+        chosen.append(summary(predictions_of(JOB, fitted.scores))["auroc"])
+        reported.append(summary(fitted.predictions)["auroc"])
     assert np.mean(chosen) > 0.63
     assert np.mean(reported) < 0.56
 

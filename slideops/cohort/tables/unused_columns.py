@@ -9,7 +9,7 @@ from ..splits import EXTERNAL, TEST
 from .columns import PATIENT, SPLIT, header_key
 from .headers import Tables
 from .sheet import Sheet
-from .values import says_nothing, side_named
+from .values import says_nothing, split_named
 
 _OF_A_PERSON = re.compile(r"patient|subject|participant|donor|mrn|medicalrecord|^nhs|^pat(id|n)|^hospital(no|number)")
 _NOT_AN_ID = re.compile(r"age$|ageat|sex|gender|weight|height|bmi|date|birth|dob|year|status|time|days|months|survival")
@@ -33,11 +33,11 @@ def open_questions(tables: Tables) -> Iterator[str]:
 
 
 def _about_sides(sheet: Sheet, name: str, given: list[str]) -> Iterator[str]:
-    ticked_side = side_named(re.sub(r"^is", "", header_key(name)))
+    ticked_side = split_named(re.sub(r"^is", "", header_key(name)))
     for number, cell, split in zip(sheet.numbers, sheet.column(name), given, strict=True):
-        side = ticked_side if cell.casefold() in _YES else side_named(cell)
+        side = ticked_side if cell.casefold() in _YES else split_named(cell)
         # A row that has its own side has answered, unless this would keep it out of the study altogether.
-        if (side == TEST and not side_named(split)) or (side == EXTERNAL and side_named(split) != EXTERNAL):
+        if (side == TEST and not split_named(split)) or (side == EXTERNAL and split_named(split) != EXTERNAL):
             yield (
                 f"the column {name!r} of {sheet.name} marks row {number} as {side}, but is not the split column, so "
                 f"that case could be trained on. If it gives the split, set labels.split_column to it. {_OTHERWISE}"

@@ -55,7 +55,7 @@ def parse_split(cell: str) -> str:
     return SPLITS[_letters(cell)]
 
 
-def side_named(cell: str) -> str:
+def split_named(cell: str) -> str:
     """Return the side of the split that the text names, if it names one."""
     return SPLITS.get(_letters(cell), "")
 

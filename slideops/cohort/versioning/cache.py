@@ -23,7 +23,7 @@ from dvc_data.hashfile.transfer import transfer
 from dvc_objects.errors import ObjectFormatError
 
 from ...errors import SlideopsError
-from ...utils.files import flush, written
+from ...utils.files import atomic_write, flush
 from ...utils.logging import log
 from ..dataset import SLIDES
 from ..study import Study
@@ -81,7 +81,7 @@ class Cache:
     def export(self, version: str, folder: Path) -> None:
         self._require(version, set(self._files(version).values()))
         tree = load(self._objects, HashInfo("md5", f"{version}.dir"))
-        with written(folder) as partial:
+        with atomic_write(folder) as partial:
             checkout(str(partial), self._repo.fs, tree, self._objects, state=self._repo.state)
             _unlink_tables(partial)
 
@@ -89,7 +89,7 @@ class Cache:
         files = {name: oid for name, oid in self._files(version).items() if wanted(name)}
         self._require(version, set(files.values()))
         for name, oid in files.items():
-            with written(folder / name) as partial:
+            with atomic_write(folder / name) as partial:
                 shutil.copy2(self._objects.oid_to_path(oid), partial)
 
     def _files(self, version: str) -> dict[PurePath, str]:
@@ -170,5 +170,5 @@ def _unlink_tables(data: Path) -> None:
     """People edit tables in place, which through a hard link would corrupt the cache."""
     for path in [file for entry in data.iterdir() if entry.name != SLIDES for file in [entry, *entry.rglob("*")]]:
         if path.is_file() and path.stat().st_nlink > 1:
-            with written(path) as partial:
+            with atomic_write(path) as partial:
                 shutil.copyfile(path, partial)

@@ -7,7 +7,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from ...errors import SlideopsError
-from ...utils.files import write_text, written
+from ...utils.files import atomic_write, write_text
 from ...utils.hashing import digest_files, digest_of
 from ...utils.logging import log
 from ..settings import EncoderSettings, FeatureSettings
@@ -33,7 +33,7 @@ def fetch_weights(settings: FeatureSettings) -> Weights:
     if not folder.exists():
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
-                with written(folder) as partial:
+                with atomic_write(folder) as partial:
                     _save(settings.encoder, partial)
                     if settings.precision == "int8":
                         _add_quantised(partial, settings.stages)

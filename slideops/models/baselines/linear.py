@@ -16,7 +16,7 @@ from torch import Tensor
 from ...errors import SlideopsError
 from ...evaluation.metrics import Floats, Integers, Scores
 from ...utils.settings import Settings
-from ..finetune.tissue_grid import Footprint
+from ..finetune.tissue_grid import TissueGrid
 from ..method import Case, Context, Heat, Method, Prediction
 from ..params import LinearParams
 
@@ -77,8 +77,8 @@ class Linear(Method[L]):
 
 def even_heats(case: Case, context: Context) -> list[Heat]:
     """For a method that looks at no place more than another."""
-    footprints = map(Footprint.of, case.slides)
-    return [footprint.heat(np.ones((len(footprint.coords), len(context.classes)))) for footprint in footprints]
+    tissues = map(TissueGrid.of, case.slides)
+    return [tissue.heat(np.ones((len(tissue.coords), len(context.classes)))) for tissue in tissues]
 
 
 class Majority(Method[Settings]):
@@ -100,8 +100,8 @@ class Majority(Method[Settings]):
 
 class MeanColour(Linear[LinearParams]):
     def _describe(self, cases: Sequence[Case]) -> Floats:
-        facts = ([slide.facts for slide in case.slides] for case in cases)
-        return np.stack([np.average([f.colour for f in own], 0, [f.cells for f in own]) for own in facts])
+        info = ([slide.info for slide in case.slides] for case in cases)
+        return np.stack([np.average([f.colour for f in own], 0, [f.cells for f in own]) for own in info])
 
 
 class Site(Linear[LinearParams]):

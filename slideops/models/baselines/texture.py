@@ -12,15 +12,15 @@ from ...errors import SlideError
 from ...evaluation.metrics import Floats
 from ...features.store import Embedded
 from ...slides.readers.base import Box
-from ...utils.parallel import ahead
+from ...utils.parallel import prefetch
 from ..finetune.crops import PixelMethod, result_of
-from ..finetune.tissue_grid import Footprint
+from ..finetune.tissue_grid import TissueGrid
 from ..method import Case, Prediction
 from ..params import TextureParams
 from .cooccurrence import read_texture, texture_features
 from .linear import Linear
 
-Reading = tuple[Footprint, Floats, Floats]  # the cells that were read, their pairs, and the features of each
+Reading = tuple[TissueGrid, Floats, Floats]  # the cells that were read, their pairs, and the features of each
 
 
 class Texture(PixelMethod[TextureParams], Linear[TextureParams]):
@@ -34,17 +34,17 @@ class Texture(PixelMethod[TextureParams], Linear[TextureParams]):
         return np.stack([_joined(islice(readings, len(case.slides))) for case in cases])
 
     def _read(self, slides: Iterable[Embedded]) -> Iterator[Reading]:
-        for cells, future in ahead(map(self._submit, slides), self._readers.count):
+        for cells, future in prefetch(map(self._submit, slides), self._readers.count):
             yield cells, *result_of(future, cells.slide)
 
-    def _submit(self, slide: Embedded) -> tuple[Footprint, Future[tuple[Floats, Floats] | SlideError]]:
-        params, whole = self.params, Footprint.of(slide)
+    def _submit(self, slide: Embedded) -> tuple[TissueGrid, Future[tuple[Floats, Floats] | SlideError]]:
+        params, whole = self.params, TissueGrid.of(slide)
         rows = np.linspace(0, len(whole.coords) - 1, min(params.cells, len(whole.coords))).round().astype(int)
-        cells, facts = replace(whole, coords=whole.coords[rows], places=whole.places[rows]), whole.facts
+        cells, info = replace(whole, coords=whole.coords[rows], places=whole.places[rows]), whole.info
         # Cells stop at the image's edge, where padding would count as texture.
-        sizes = np.minimum(cells.side, (facts.width, facts.height) - cells.coords)
+        sizes = np.minimum(cells.side, (info.width, info.height) - cells.coords)
         boxes = [Box(*box) for box in np.hstack([cells.coords, sizes]).tolist()]
-        return cells, self._readers.submit(read_texture, slide.slide.path, boxes, facts.mpp / params.mpp, params.levels)
+        return cells, self._readers.submit(read_texture, slide.slide.path, boxes, info.mpp / params.mpp, params.levels)
 
 
 def _joined(readings: Iterable[Reading]) -> Floats:

@@ -12,10 +12,10 @@ import numpy as np
 from ...errors import SlideError
 from ...evaluation.metrics import Floats, Integers
 from ...slides.pixels import read_box, read_squares
-from ...slides.pool import Readers
+from ...slides.pool import ReaderPool
 from ...slides.readers.base import Box, Pixels
 from ...slides.slide import Slide
-from ...utils.parallel import ahead
+from ...utils.parallel import prefetch
 from ..method import Method, P
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Squares:
         rows = np.resize(rng.permutation(len(self)), count)
         return [replace(self[row : row + 1], turn=int(rng.integers(TURNS))) for row in rows]
 
-    def submit(self, readers: Readers, px: int) -> Future[Pixels | SlideError]:
+    def submit(self, readers: ReaderPool, px: int) -> Future[Pixels | SlideError]:
         return readers.submit(read_squares, self.slide.path, self.centres, self.side, px, self.angle)
 
 
@@ -68,18 +68,18 @@ class Whole:
     def places(self) -> Integers:
         return np.zeros((1, 2), np.int64)
 
-    def submit(self, readers: Readers, px: int) -> Future[Pixels | SlideError]:
+    def submit(self, readers: ReaderPool, px: int) -> Future[Pixels | SlideError]:
         return readers.submit(read_box, self.slide.path, self.box, px, px)
 
 
-Cut = Squares | Whole
+Crop = Squares | Whole
 
 
-def chunks_of(cuts: Iterable[Cut], size: int) -> list[list[Cut]]:
+def chunks_of(crops: Iterable[Crop], size: int) -> list[list[Crop]]:
     """The same images in the same order, at most `size` to a chunk."""
-    chunks: list[list[Cut]] = []
+    chunks: list[list[Crop]] = []
     room = 0
-    for part in (cut[start : start + size] for cut in cuts for start in range(0, len(cut), size)):
+    for part in (crop[start : start + size] for crop in crops for start in range(0, len(crop), size)):
         if len(part) > room:
             chunks.append([])
             room = size
@@ -88,11 +88,11 @@ def chunks_of(cuts: Iterable[Cut], size: int) -> list[list[Cut]]:
     return chunks
 
 
-def read_chunks(chunks: Iterable[Sequence[Cut]], readers: Readers, px: int) -> Iterator[Pixels]:
+def read_chunks(chunks: Iterable[Sequence[Crop]], readers: ReaderPool, px: int) -> Iterator[Pixels]:
     """image, row, column, RGB. Only a few chunks are ever in memory."""
-    submitted = ([(cut, cut.submit(readers, px)) for cut in chunk] for chunk in chunks)
-    for chunk in ahead(submitted, readers.count):
-        yield np.concatenate([_turned(result_of(future, cut.slide), cut.turn) for cut, future in chunk])
+    submitted = ([(crop, crop.submit(readers, px)) for crop in chunk] for chunk in chunks)
+    for chunk in prefetch(submitted, readers.count):
+        yield np.concatenate([_turned(result_of(future, crop.slide), crop.turn) for crop, future in chunk])
 
 
 def result_of(future: Future[T | SlideError], slide: Slide) -> T:
@@ -111,8 +111,8 @@ class PixelMethod(Method[P]):
     needs_pixels = True
 
     @cached_property
-    def _readers(self) -> Readers:
+    def _readers(self) -> ReaderPool:
         """They last as long as the method, since starting one takes longer than scoring a photo."""
-        readers = Readers()
+        readers = ReaderPool()
         weakref.finalize(self, readers.__exit__)
         return readers

@@ -12,11 +12,11 @@ from ..method import Case, Heat, Prediction
 from ..params import GridParams
 from .aggregation import margins_of, most_severe
 from .crops import Squares
-from .tissue_grid import Footprint, downscaling_of
-from .trainer import Example, Tuned
+from .tissue_grid import TissueGrid, downscaling_of
+from .trainer import Example, FineTuned
 
 
-class TrainedAttention(Tuned[GridParams]):
+class TrainedAttention(FineTuned[GridParams]):
     @property
     def _head(self) -> dict[str, Any]:
         return self.params.model_dump(include={"heads", "kernel", "hidden", "dropout"})
@@ -24,10 +24,10 @@ class TrainedAttention(Tuned[GridParams]):
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         if self.params.pieces:
             self.context.require_order("Scoring piece by piece")
-        tissues = [list(map(Footprint.of, case.slides)) for case in cases]
+        tissues = [list(map(TissueGrid.of, case.slides)) for case in cases]
 
         def draw_epoch(rng: np.random.Generator) -> list[Example]:
-            bags = ([self._moved(footprint, rng) for footprint in tissue] for tissue in tissues)
+            bags = ([self._moved(tissue, rng) for tissue in tissue] for tissue in tissues)
             return [Example(bag, case.label, fold) for bag, case, fold in zip(bags, cases, folds, strict=True)]
 
         self._train(draw_epoch, int(folds.max()) + 1)
@@ -39,14 +39,14 @@ class TrainedAttention(Tuned[GridParams]):
     def downscaling(self, case: Case) -> float:
         return downscaling_of(case, self.params.side_um, self.params.px)
 
-    def _moved(self, footprint: Footprint, rng: np.random.Generator) -> Squares:
+    def _moved(self, tissue: TissueGrid, rng: np.random.Generator) -> Squares:
         params = self.params
         side_um = params.side_um / rng.uniform(1 - params.scaling, 1 + params.scaling)
-        return footprint.grid(side_um, params.overlap, angle=rng.uniform(0, 360), shift=rng.random(2))
+        return tissue.grid(side_um, params.overlap, angle=rng.uniform(0, 360), shift=rng.random(2))
 
     def _predict(self, case: Case, fold: int | None) -> Prediction:
         params = self.params
-        parts = (whole.pieces() if params.pieces else [whole] for whole in map(Footprint.of, case.slides))
+        parts = (whole.pieces() if params.pieces else [whole] for whole in map(TissueGrid.of, case.slides))
         by_slide = [[part.grid(params.side_um, params.overlap) for part in own] for own in parts]
         grids = [grid for own in by_slide for grid in own]
         if params.pieces:

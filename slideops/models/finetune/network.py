@@ -15,7 +15,7 @@ from ..heads.grid_attention import GridAttention
 from ..method import Context
 
 
-class Ensemble(nn.Module):
+class FoldNetworks(nn.Module):
     """Batch norm keeps its pretrained statistics, so that no image's result depends on those beside it."""
 
     centre: Tensor

@@ -16,13 +16,13 @@ from ..method import Case, Heat, Prediction
 from ..params import Aggregation, PatchParams, WindowParams
 from .aggregation import aggregate, fit_thresholds, most_severe
 from .crops import Squares
-from .tissue_grid import Footprint, downscaling_of
-from .trainer import Example, Tuned
+from .tissue_grid import TissueGrid, downscaling_of
+from .trainer import Example, FineTuned
 
 V = TypeVar("V", PatchParams, WindowParams)
 
 
-class Voting(Tuned[V]):
+class PatchClassifier(FineTuned[V]):
     """One training serves every rule. Each member takes its rule and thresholds from the folds that are not its own."""
 
     @property
@@ -40,7 +40,7 @@ class Voting(Tuned[V]):
         """square, class → rule, class."""
 
     @abstractmethod
-    def _squares(self, footprint: Footprint) -> Squares:
+    def _squares(self, tissue: TissueGrid) -> Squares:
         """Those that are scored."""
 
     @abstractmethod
@@ -102,7 +102,7 @@ class Voting(Tuned[V]):
 
     def _look(self, case: Case, fold: int | None) -> tuple[list[Squares], Floats]:
         """Each slide's squares, and the logits: member, square, class."""
-        grids = [self._squares(Footprint.of(slide)) for slide in case.slides]
+        grids = [self._squares(TissueGrid.of(slide)) for slide in case.slides]
         return grids, np.stack([self._each_alone(*own) for own in self._features(grids, fold).items()])
 
     def _ruled(self, evidence: Floats, member: int) -> Scores:
@@ -110,7 +110,7 @@ class Voting(Tuned[V]):
         return np.where(thresholded, most_severe(evidence - self._thresholds[member]), evidence)
 
 
-class Patches(Voting[PatchParams]):
+class Patches(PatchClassifier[PatchParams]):
     @property
     def _rules(self) -> dict[str, bool]:
         return {rule: rule == "share" for rule in get_args(Aggregation)}
@@ -122,12 +122,12 @@ class Patches(Voting[PatchParams]):
     def _evidence(self, logits: Floats) -> Floats:
         return np.stack([aggregate(logits, rule) for rule in get_args(Aggregation)])
 
-    def _squares(self, footprint: Footprint) -> Squares:
-        return footprint.grid(self.params.side_um)
+    def _squares(self, tissue: TissueGrid) -> Squares:
+        return tissue.grid(self.params.side_um)
 
     def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]:
         sources = [
-            (Footprint.of(slide).grid(self.params.side_um, overlap=0.5, least=0.75), case, fold)
+            (TissueGrid.of(slide).grid(self.params.side_um, overlap=0.5, least=0.75), case, fold)
             for case, fold in zip(cases, folds, strict=True)
             for slide in case.slides
         ]

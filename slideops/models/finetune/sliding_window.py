@@ -15,12 +15,12 @@ from ...slides.tissue.overview import regions_of
 from ..method import Case
 from ..params import WindowParams
 from .crops import Squares, result_of
-from .patch_classifier import Voting
-from .tissue_grid import Footprint
+from .patch_classifier import PatchClassifier
+from .tissue_grid import TissueGrid
 from .trainer import Example
 
 
-class SlidingWindow(Voting[WindowParams]):
+class SlidingWindow(PatchClassifier[WindowParams]):
     @property
     def _rules(self) -> dict[str, bool]:
         return dict.fromkeys(self._allowed, True)
@@ -35,8 +35,8 @@ class SlidingWindow(Voting[WindowParams]):
         ranked = np.sort(logits - np.transpose(others), axis=0)
         return ranked[[-min(count, len(ranked)) for count in dict.fromkeys(self.params.windows)]]
 
-    def _squares(self, footprint: Footprint) -> Squares:
-        return footprint.grid(self.params.side_um, self.params.overlap)
+    def _squares(self, tissue: TissueGrid) -> Squares:
+        return tissue.grid(self.params.side_um, self.params.overlap)
 
     def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]:
         self.context.require_order("The sliding window")
@@ -65,7 +65,7 @@ class SlidingWindow(Voting[WindowParams]):
 
     def _crops(self, embedded: Embedded, label: int) -> Iterator[tuple[Squares, int]]:
         """The crops of each class. Tissue outside the boxes may hold undrawn disease, unless the case has none."""
-        grid, slide = Footprint.of(embedded).grid(self.params.side_um, overlap=0.5, least=0.75), embedded.slide
+        grid, slide = TissueGrid.of(embedded).grid(self.params.side_um, overlap=0.5, least=0.75), embedded.slide
         if label == 0:
             yield grid, 0
             return

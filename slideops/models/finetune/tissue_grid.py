@@ -11,7 +11,7 @@ from ...evaluation.metrics import Floats, Integers
 from ...features.hdf5 import read_positions
 from ...features.store import Embedded
 from ...slides.readers.base import Box
-from ...slides.slide import Facts, Slide
+from ...slides.slide import Slide, SlideInfo
 from ..method import Case, Heat
 from .crops import Squares
 
@@ -19,23 +19,23 @@ _SAMPLES = 4  # along each side of a square, to tell how much of it is on tissue
 
 
 @dataclass(frozen=True)
-class Footprint:
+class TissueGrid:
     slide: Slide
-    facts: Facts
+    info: SlideInfo
     coords: Integers
     places: Integers
     side: int
     cell_um: float
 
     @classmethod
-    def of(cls, embedded: Embedded) -> "Footprint":
+    def of(cls, embedded: Embedded) -> "TissueGrid":
         cells = read_positions(embedded.finest)
-        return cls(embedded.slide, embedded.facts, cells.coords, cells.places, cells.side, min(embedded.files))
+        return cls(embedded.slide, embedded.info, cells.coords, cells.places, cells.side, min(embedded.files))
 
     @property
     def box(self) -> Box:
         (x, y), (right, bottom) = self.coords.min(axis=0).tolist(), (self.coords.max(axis=0) + self.side).tolist()
-        return Box(x, y, min(right, self.facts.width) - x, min(bottom, self.facts.height) - y)
+        return Box(x, y, min(right, self.info.width) - x, min(bottom, self.info.height) - y)
 
     def pixels_in(self, um: float) -> float:
         return self.side * um / self.cell_um
@@ -43,7 +43,7 @@ class Footprint:
     def heat(self, values: Floats) -> Heat:
         return Heat(self.coords, self.side, values.astype(np.float32))
 
-    def pieces(self) -> list["Footprint"]:
+    def pieces(self) -> list["TissueGrid"]:
         """Cells that touch, if only at a corner, are one piece."""
         present = np.zeros(self.places.max(axis=0) + 1, bool)
         present[tuple(self.places.T)] = True
@@ -79,4 +79,4 @@ class Footprint:
 
 def downscaling_of(case: Case, side_um: float, px: int) -> float:
     """For a method that scales squares of this side to `px`."""
-    return float(np.mean([(Footprint.of(slide).pixels_in(side_um) / px) ** 2 for slide in case.slides]))
+    return float(np.mean([(TissueGrid.of(slide).pixels_in(side_um) / px) ** 2 for slide in case.slides]))

@@ -14,12 +14,12 @@ from torch.nn import functional
 from ...evaluation.metrics import Floats, Integers
 from ...slides.readers.base import Pixels
 from ...utils.logging import advance
-from ..heads.bag_batch import Batch, neighbours_of
+from ..heads.bag_batch import BagBatch, neighbours_of
 from ..heads.grid_attention import Attended
 from ..heads.trainer import member_weights
 from ..params import TuningParams
-from .crops import Cut, PixelMethod, chunks_of, read_chunks
-from .network import Ensemble, members_in
+from .crops import Crop, PixelMethod, chunks_of, read_chunks
+from .network import FoldNetworks, members_in
 
 T = TypeVar("T", bound=TuningParams)
 
@@ -28,15 +28,15 @@ _STANDARDISING_IMAGES = (16, 64)  # two chunks of them, within these bounds
 
 @dataclass(frozen=True)
 class Example:
-    cuts: Sequence[Cut]
+    crops: Sequence[Crop]
     label: int
     fold: int
 
     def __len__(self) -> int:
-        return sum(map(len, self.cuts))
+        return sum(map(len, self.crops))
 
 
-class Tuned(PixelMethod[T]):
+class FineTuned(PixelMethod[T]):
     losses: list[float]  # the mean training loss of each epoch
 
     @property
@@ -49,14 +49,14 @@ class Tuned(PixelMethod[T]):
         return max(1, self.params.chunk * 224**2 // self.params.px**2)
 
     def state(self) -> dict[str, Tensor]:
-        return self._ensemble.learnt()
+        return self.networks.learnt()
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self._build(members_in(state))
-        self._ensemble.restore(state)
+        self.networks.restore(state)
 
     def _build(self, members: int) -> None:
-        self._ensemble = Ensemble(self.context, self.params.train == "all", members, self._head)
+        self.networks = FoldNetworks(self.context, self.params.train == "all", members, self._head)
 
     def _train(self, draw_epoch: Callable[[np.random.Generator], list[Example]], members: int) -> None:
         params, rng = self.params, np.random.default_rng(self.context.seed)
@@ -66,7 +66,7 @@ class Tuned(PixelMethod[T]):
         optimiser = self._optimiser()
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, params.decay)
         self.losses = []
-        self._ensemble.heads.train()
+        self.networks.heads.train()
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
             for epoch in range(params.epochs):
                 advance("Epochs", epoch, params.epochs)
@@ -79,46 +79,46 @@ class Tuned(PixelMethod[T]):
                 schedule.step()
                 self.losses.append(total * params.batch / len(examples) / members)
         advance("Epochs", params.epochs, params.epochs)
-        self._ensemble.eval()
+        self.networks.eval()
 
     def _standardise(self, examples: Sequence[Example], rng: np.random.Generator) -> None:
-        by_fold: dict[int, list[Cut]] = defaultdict(list)
+        by_fold: dict[int, list[Crop]] = defaultdict(list)
         for example in examples:
-            by_fold[example.fold] += example.cuts
+            by_fold[example.fold] += example.crops
         each = math.ceil(np.clip(2 * self._chunk, *_STANDARDISING_IMAGES) / len(by_fold))
-        chosen = [cuts[index] for cuts in by_fold.values() for index in np.resize(rng.permutation(len(cuts)), each)]
-        images = [cut[(row := int(rng.integers(len(cut)))) : row + 1] for cut in chosen]
+        chosen = [crops[index] for crops in by_fold.values() for index in np.resize(rng.permutation(len(crops)), each)]
+        images = [crop[(row := int(rng.integers(len(crop)))) : row + 1] for crop in chosen]
         folds = torch.tensor(list(by_fold)).repeat_interleave(each)
-        self._ensemble.standardise(self._read(chunks_of(images, self._chunk)), folds)
+        self.networks.standardise(self._read(chunks_of(images, self._chunk)), folds)
 
     def _optimiser(self) -> torch.optim.Optimizer:
         """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""
-        rate, named = self.params.learning_rate, list(self._ensemble.heads.named_parameters())
+        rate, named = self.params.learning_rate, list(self.networks.heads.named_parameters())
         shares = {"filters": self._head["kernel"] ** 2, "first": max(self._head["heads"], 1)}
         groups = [{"params": [p], "lr": rate / shares.get(name.split(".")[1], 1)} for name, p in named]
-        encoder = {"params": list(self._ensemble.tails.parameters()), "lr": self.params.encoder_learning_rate}
+        encoder = {"params": list(self.networks.tails.parameters()), "lr": self.params.encoder_learning_rate}
         return torch.optim.Adam([encoder, *groups], fused=True)
 
     def _gradients(self, examples: Sequence[Example]) -> Iterator[float]:
         """For each batch in turn, add its gradients to the members' and yield its loss."""
         labels, folds = np.array([(example.label, example.fold) for example in examples]).T
-        weights = member_weights(labels, folds, len(self._ensemble.heads)).to(self._ensemble.device) / self.params.batch
+        weights = member_weights(labels, folds, len(self.networks.heads)).to(self.networks.device) / self.params.batch
         steps = [list(self._groups(examples, start)) for start in range(0, len(examples), self.params.batch)]
         # A group of several chunks is read twice.
         pixels = self._read(c for step in steps for _, chunks in step for c in chunks * min(len(chunks), 2))
         for step in steps:
             yield sum(self._backward(examples[rows], weights[rows], pixels, len(chunks)) for rows, chunks in step)
 
-    def _groups(self, examples: Sequence[Example], start: int) -> Iterator[tuple[slice, list[list[Cut]]]]:
+    def _groups(self, examples: Sequence[Example], start: int) -> Iterator[tuple[slice, list[list[Crop]]]]:
         """One batch, as runs of examples that fit in a chunk together, and single ones that do not."""
         end = min(start + self.params.batch, len(examples))
         while start < end:
             fitting = np.cumsum([len(example) for example in examples[start:end]]) <= self._chunk
             rows = slice(start, start := start + max(1, int(fitting.sum())))
-            yield rows, chunks_of((cut for example in examples[rows] for cut in example.cuts), self._chunk)
+            yield rows, chunks_of((crop for example in examples[rows] for crop in example.crops), self._chunk)
 
     def _backward(self, examples: Sequence[Example], weights: Tensor, pixels: Iterator[Pixels], chunks: int) -> float:
-        ensemble, total = self._ensemble, 0.0
+        ensemble, total = self.networks, 0.0
         members = [member for member, column in enumerate(weights.T) if column.any()]
         if chunks == 1:
             shared = ensemble.shared(next(pixels))
@@ -143,7 +143,7 @@ class Tuned(PixelMethod[T]):
         return total
 
     def _loss_backward(self, member: int, features: Tensor, examples: Sequence[Example], weights: Tensor) -> float:
-        logits = self._attend(member, features, [example.cuts for example in examples]).logits[:, 0]
+        logits = self._attend(member, features, [example.crops for example in examples]).logits[:, 0]
         labels = torch.tensor([example.label for example in examples], device=logits.device)
         loss = functional.cross_entropy(logits, labels, reduction="none") @ weights
         torch.autograd.backward(loss)
@@ -152,34 +152,34 @@ class Tuned(PixelMethod[T]):
     @torch.no_grad()
     def _encode(self, members: Sequence[int], pixels: Iterator[Pixels], chunks: int) -> list[Tensor]:
         """For each member: image, feature."""
-        shared = (self._ensemble.shared(next(pixels)) for _ in range(chunks))
-        parts = [[self._ensemble.features(member, chunk) for member in members] for chunk in shared]
+        shared = (self.networks.shared(next(pixels)) for _ in range(chunks))
+        parts = [[self.networks.features(member, chunk) for member in members] for chunk in shared]
         return [torch.cat(own) for own in zip(*parts, strict=True)]
 
-    def _features(self, cuts: Sequence[Cut], fold: int | None) -> dict[int, Tensor]:
+    def _features(self, crops: Sequence[Crop], fold: int | None) -> dict[int, Tensor]:
         """By member: the one that has not seen this fold, or else all."""
-        members, chunks = self._members(fold), chunks_of(cuts, self._chunk)
+        members, chunks = self._members(fold), chunks_of(crops, self._chunk)
         return dict(zip(members, self._encode(members, self._read(chunks), len(chunks)), strict=True))
 
     def _members(self, fold: int | None) -> Sequence[int]:
-        return range(len(self._ensemble.heads)) if fold is None else [fold]
+        return range(len(self.networks.heads)) if fold is None else [fold]
 
-    def _attend(self, member: int, features: Tensor, bags: Sequence[Sequence[Cut]]) -> Attended:
+    def _attend(self, member: int, features: Tensor, bags: Sequence[Sequence[Crop]]) -> Attended:
         neighbours: list[Integers] = []
         start = 0
-        for cut in (cut for bag in bags for cut in bag):  # cells of different cuts are never neighbours
-            own = neighbours_of(cut.places, self._head["kernel"])
+        for crop in (crop for bag in bags for crop in bag):  # cells of different crops are never neighbours
+            own = neighbours_of(crop.places, self._head["kernel"])
             neighbours.append(np.where(own < 0, -1, own + start))
-            start += len(cut)
+            start += len(crop)
         around = torch.from_numpy(np.concatenate(neighbours)).to(features.device)
-        attended: Attended = self._ensemble.heads[member](Batch(features, around, [sum(map(len, b)) for b in bags]))
+        attended: Attended = self.networks.heads[member](BagBatch(features, around, [sum(map(len, b)) for b in bags]))
         return attended
 
     @torch.no_grad()
     def _each_alone(self, member: int, features: Tensor) -> Floats:
         """..., class: the linear head's logits for each vector of features."""
-        head: Any = self._ensemble.heads[member]
+        head: Any = self.networks.heads[member]
         return functional.linear(features, head.first[0, 0], head.first_bias[0]).double().cpu().numpy()
 
-    def _read(self, chunks: Iterable[Sequence[Cut]]) -> Iterator[Pixels]:
+    def _read(self, chunks: Iterable[Sequence[Crop]]) -> Iterator[Pixels]:
         return read_chunks(chunks, self._readers, self.params.px)

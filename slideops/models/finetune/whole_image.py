@@ -13,11 +13,11 @@ from ...slides.readers.base import Box
 from ..method import Case, Heat, Prediction
 from ..params import TuningParams
 from .crops import TURNS, Whole
-from .tissue_grid import Footprint
-from .trainer import Example, Tuned
+from .tissue_grid import TissueGrid
+from .trainer import Example, FineTuned
 
 
-class WholeImage(Tuned[TuningParams]):
+class WholeImage(FineTuned[TuningParams]):
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         bags = [list(map(self._image, case.slides)) for case in cases]
 
@@ -38,21 +38,21 @@ class WholeImage(Tuned[TuningParams]):
         return float(np.mean([box.width * box.height for box in boxes]) / self.params.px**2)
 
     def _image(self, slide: Embedded) -> Whole:
-        footprint = Footprint.of(slide)
-        everything = Box(0, 0, footprint.facts.width, footprint.facts.height)
-        return Whole(slide.slide, footprint.box if self.context.features.region else everything)
+        tissue = TissueGrid.of(slide)
+        everything = Box(0, 0, tissue.info.width, tissue.info.height)
+        return Whole(slide.slide, tissue.box if self.context.features.region else everything)
 
     @torch.no_grad()
     def _maps(self, images: Sequence[Whole], fold: int | None) -> Floats:
         """image, row, column, class: class activation maps, whose mean is the logits."""
-        shared = map(self._ensemble.shared, self._read([image] for image in images))
+        shared = map(self.networks.shared, self._read([image] for image in images))
         members = self._members(fold)
-        maps = [[self._each_alone(member, self._ensemble.maps(member, one)[0]) for member in members] for one in shared]
+        maps = [[self._each_alone(member, self.networks.maps(member, one)[0]) for member in members] for one in shared]
         return np.asarray(np.mean(maps, axis=1))
 
 
 def _heat(slide: Embedded, image: Whole, logits: Floats) -> Heat:
-    footprint, shape = Footprint.of(slide), np.array(logits.shape[1::-1])
-    within = (footprint.coords + footprint.side / 2 - image.box[:2]) / image.box[2:]
+    tissue, shape = TissueGrid.of(slide), np.array(logits.shape[1::-1])
+    within = (tissue.coords + tissue.side / 2 - image.box[:2]) / image.box[2:]
     columns, rows = np.minimum(within * shape, shape - 1).astype(int).T
-    return footprint.heat(softmax(logits, axis=-1)[rows, columns])
+    return tissue.heat(softmax(logits, axis=-1)[rows, columns])

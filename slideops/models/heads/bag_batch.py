@@ -68,7 +68,7 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class Batch:
+class BagBatch:
     """The cells of several bags, end to end."""
 
     features: Tensor  # cell, feature

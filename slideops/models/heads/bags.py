@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...features.encoders.device import has_bf16
-from ...features.hdf5 import read_bag, read_facts
+from ...features.hdf5 import read_bag, read_info
 from ...utils.parallel import usable_cores, usable_memory
 from ..params import AttentionParams
-from .bag_batch import Batch, Scaling, neighbours_of, smoother_of
-from .standardisation import Statistics
+from .bag_batch import BagBatch, Scaling, neighbours_of, smoother_of
+from .standardisation import Standardisation
 
 Files = tuple[Path, ...]  # the feature files of one case
 
@@ -33,13 +33,15 @@ class Loaded:
     features: Tensor
     places: NDArray[np.int64]  # row, column, with the slides laid out far apart
     sizes: list[int]
-    _batches: dict[tuple[int, float], Batch] = field(default_factory=dict)
+    _batches: dict[tuple[int, float], BagBatch] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, cases: Sequence[Files], statistics: Statistics, device: torch.device, dtype: torch.dtype) -> "Loaded":
+    def read(
+        cls, cases: Sequence[Files], standardisation: Standardisation, device: torch.device, dtype: torch.dtype
+    ) -> "Loaded":
         bags = [[read_bag(file) for file in files] for files in cases]
         sizes = [sum(len(bag.places) for bag in own) for own in bags]
-        centre, unit = statistics.common
+        centre, unit = standardisation.common
         scale, shift = (1 / unit).to(device), (-centre / unit).to(device)
         features = torch.empty(sum(sizes), len(scale), device=device, dtype=dtype)
         places, start, next_row = [], 0, 0
@@ -51,12 +53,12 @@ class Loaded:
             next_row = places[-1][:, 0].max() + 100
         return cls(features, np.concatenate(places), sizes)
 
-    def batch(self, params: AttentionParams, scaling: Scaling) -> Batch:
+    def batch(self, params: AttentionParams, scaling: Scaling) -> BagBatch:
         key, device = (params.kernel, params.smoothing), self.features.device
         if key not in self._batches:
             neighbours = torch.from_numpy(neighbours_of(self.places, params.kernel)).to(device)
             smoother = smoother_of(self.places, params.smoothing).to(device) if params.smoothing else None
-            self._batches[key] = Batch(self.features, neighbours, self.sizes, smoother)
+            self._batches[key] = BagBatch(self.features, neighbours, self.sizes, smoother)
         return replace(self._batches[key], scaling=scaling)
 
 
@@ -69,9 +71,9 @@ class TrainingSet:
         by_fold: dict[int, list[Path]] = defaultdict(list)
         for files, fold in zip(cases, folds, strict=True):
             by_fold[fold] += files
-        self.statistics = Statistics.of([by_fold[fold] for fold in sorted(by_fold)])
+        self.standardisation = Standardisation.of([by_fold[fold] for fold in sorted(by_fold)])
         sized = cases[:: math.ceil(len(cases) / _SIZED_CASES)]
-        mean_cells = np.mean([sum(read_facts(file).cells for file in files) for files in sized])
+        mean_cells = np.mean([sum(read_info(file).cells for file in files) for files in sized])
         per_group = int(np.clip(_BATCH_CELLS // mean_cells, 4, _BATCH_BAGS))
         self.groups = np.array_split(
             np.random.default_rng(seed).permutation(len(cases)), math.ceil(len(cases) / per_group)
@@ -84,7 +86,7 @@ class TrainingSet:
         if group in self._kept:
             return self._kept[group]
         cases = [self._cases[index] for index in self.groups[group]]
-        loaded = Loaded.read(cases, self.statistics, self._device, self._dtype)
+        loaded = Loaded.read(cases, self.standardisation, self._device, self._dtype)
         if loaded.features.nbytes <= self._room:
             self._room -= loaded.features.nbytes
             self._kept[group] = loaded

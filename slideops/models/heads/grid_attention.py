@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .bag_batch import Batch
+from .bag_batch import BagBatch
 
 
 class Attended(NamedTuple):
@@ -52,7 +52,7 @@ class GridAttention(nn.Module):
         self.second = nn.Parameter(torch.randn(members, hidden, classes) / hidden**0.5) if hidden else None
         self.second_bias = nn.Parameter(torch.zeros(members, classes)) if hidden else None
 
-    def forward(self, batch: Batch) -> Attended:
+    def forward(self, batch: BagBatch) -> Attended:
         if self.second is None or self.second_bias is None:
             # A linear classifier commutes with pooling, so one product gives attention and evidence both.
             filters, classifier = self._filter_rows(), self.first.flatten(1, 2)
@@ -68,7 +68,7 @@ class GridAttention(nn.Module):
         return Attended(torch.einsum("bmo,moc->bmc", hidden, self.second) + self.second_bias, attention, None)
 
     @staticmethod
-    def pool(batch: Batch, attention: Tensor) -> Tensor:
+    def pool(batch: BagBatch, attention: Tensor) -> Tensor:
         """bag, member, head, feature: z = Σ α · U."""
         bags = zip(attention, batch.features.split(list(batch.sizes)), strict=True)
         pooled = torch.stack([weights[..., : len(cells)] @ cells.float() for weights, cells in bags])
@@ -78,7 +78,7 @@ class GridAttention(nn.Module):
         """member, place and head, feature."""
         return self.filters.transpose(0, 1).flatten(1, 2)
 
-    def _attention(self, batch: Batch, taps: Tensor) -> Tensor:
+    def _attention(self, batch: BagBatch, taps: Tensor) -> Tensor:
         """`taps` is every cell times every place of every filter. A cell's value sums its neighbours' taps."""
         places, members, heads, _ = self.filters.shape
         if not heads:

@@ -16,7 +16,7 @@ _DIRECTIONS = 96  # beyond these, a direction's variance is too small for whiten
 
 
 @dataclass(frozen=True)
-class Statistics:
+class Standardisation:
     """Each tensor has the members on its first axis. None has seen its own fold."""
 
     mean: Tensor
@@ -25,7 +25,7 @@ class Statistics:
     variances: Tensor
 
     @classmethod
-    def of(cls, folds: Sequence[Sequence[Path]]) -> "Statistics":
+    def of(cls, folds: Sequence[Sequence[Path]]) -> "Standardisation":
         """`folds` holds each fold's feature files."""
         samples = [_sample(files, len(folds)) for files in folds]
         moments = [(len(cells), cells.sum(0), cells.T @ cells) for cells in samples]

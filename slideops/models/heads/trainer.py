@@ -17,10 +17,10 @@ from ..method import Case, Heat, Method, Prediction
 from ..params import AttentionParams
 from .bags import Files, Loaded, training_set
 from .grid_attention import GridAttention
-from .standardisation import Statistics
+from .standardisation import Standardisation
 
 
-class FrozenAttention(Method[AttentionParams]):
+class HeadTrainer(Method[AttentionParams]):
     @property
     def rounds(self) -> int:
         return 6
@@ -34,7 +34,7 @@ class FrozenAttention(Method[AttentionParams]):
         data = training_set(tuple(map(self._files, cases)), tuple(folds.tolist()), seed, device)
         torch.manual_seed(seed)
         members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
-        self._build(data.statistics, members, device)
+        self._build(data.standardisation, members, device)
         weights, targets = member_weights(labels, folds, members).to(device), torch.tensor(labels, device=device)
         steps = math.ceil(max(params.steps, params.epochs * len(data.groups)) / self.rounds)
         optimiser = self._optimiser()
@@ -60,7 +60,7 @@ class FrozenAttention(Method[AttentionParams]):
     @torch.no_grad()
     def predict(self, case: Case) -> Prediction:
         files = self._files(case)
-        loaded = Loaded.read([files], self._statistics, self._network.first.device, torch.float32)
+        loaded = Loaded.read([files], self._standardisation, self._network.first.device, torch.float32)
         attended = self._network.eval()(loaded.batch(self.params, self._scaling))
         scores = attended.logits[0].mean(0).double().cpu().numpy()
         values, heads = attended.heat(self.context.ordered)
@@ -71,19 +71,19 @@ class FrozenAttention(Method[AttentionParams]):
         return Prediction(scores, heats)
 
     def state(self) -> dict[str, Tensor]:
-        return self._network.state_dict() | vars(self._statistics)
+        return self._network.state_dict() | vars(self._standardisation)
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        statistics = Statistics(*(state[field.name] for field in fields(Statistics)))
-        self._build(statistics, len(state["first"]), torch.device("cpu"))
+        standardisation = Standardisation(*(state[field.name] for field in fields(Standardisation)))
+        self._build(standardisation, len(state["first"]), torch.device("cpu"))
         self._network.load_state_dict({name: state[name] for name in self._network.state_dict()})
 
-    def _build(self, statistics: Statistics, members: int, device: torch.device) -> None:
+    def _build(self, standardisation: Standardisation, members: int, device: torch.device) -> None:
         params = self.params
-        shape = (statistics.mean.shape[1], len(self.context.classes), params.heads, params.kernel)
+        shape = (standardisation.mean.shape[1], len(self.context.classes), params.heads, params.kernel)
         self._network = GridAttention(*shape, members, params.hidden, params.dropout).to(device)
-        self._statistics = statistics
-        self._scaling = statistics.scaling(params.whitening, device)
+        self._standardisation = standardisation
+        self._scaling = standardisation.scaling(params.whitening, device)
 
     def _optimiser(self) -> torch.optim.Optimizer:
         """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""

@@ -10,11 +10,11 @@ from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
 from ...evaluation.intervals import Interval, intervals
-from ...evaluation.metrics import Outcomes, figures, in_words, summary, why_undefined
-from ...models.artifacts import OUT_OF_FOLD, PLAN, read_outcomes, read_table
+from ...evaluation.metrics import Predictions, headline, in_words, summary, why_undefined
+from ...models.artifacts import OUT_OF_FOLD, PLAN, read_predictions, read_table
 from ...services.registry import CARD, Registry
 from ...utils.pages import templates_beside
-from .held_out import Assessment
+from .held_out import HeldOutResults
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class Measured:
     why_undefined: str
 
     @classmethod
-    def of(cls, outcomes: Outcomes) -> "Measured":
-        patients, confusion = len(set(outcomes.patients)), outcomes.confusion().astype(int)
-        counts = dict(zip(outcomes.classes, confusion.sum(axis=1).tolist(), strict=True))
-        bounds = intervals(outcomes) if patients > 1 else {}
-        unanswered, reason = int(confusion[:, -1].sum()), why_undefined(outcomes)
-        return cls(len(outcomes.labels), patients, counts, unanswered, summary(outcomes), bounds, reason)
+    def of(cls, predictions: Predictions) -> "Measured":
+        patients, confusion = len(set(predictions.patients)), predictions.confusion().astype(int)
+        counts = dict(zip(predictions.classes, confusion.sum(axis=1).tolist(), strict=True))
+        bounds = intervals(predictions) if patients > 1 else {}
+        unanswered, reason = int(confusion[:, -1].sum()), why_undefined(predictions)
+        return cls(len(predictions.labels), patients, counts, unanswered, summary(predictions), bounds, reason)
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,20 @@ class Part:
     sites: dict[str, Measured]  # empty where no case names its site
 
     @classmethod
-    def of(cls, outcomes: Outcomes, sites: NDArray[np.str_]) -> "Part":
+    def of(cls, predictions: Predictions, sites: NDArray[np.str_]) -> "Part":
         names = np.unique(sites).tolist() if any(sites) else []
-        return cls(Measured.of(outcomes), {name: Measured.of(outcomes[sites == name]) for name in names})
+        return cls(Measured.of(predictions), {name: Measured.of(predictions[sites == name]) for name in names})
 
 
-def write_card(registry: Registry, version: ModelVersion, assessment: Assessment) -> None:
+def write_card(registry: Registry, version: ModelVersion, evaluated: HeldOutResults) -> None:
     plan = json.loads(registry.artifact(version, PLAN).read_text(encoding="utf-8"))
     table = registry.artifact(version, OUT_OF_FOLD)
     sets = {
-        "Held out": (assessment.held_out, assessment.sites[assessment.is_held_out]),
-        "External": (assessment.external, assessment.sites[~assessment.is_held_out]),
-        "Out of fold": (read_outcomes(table, plan["classes"]), read_table(table).site.to_numpy(str)),
+        "Held out": (evaluated.held_out, evaluated.sites[evaluated.is_held_out]),
+        "External": (evaluated.external, evaluated.sites[~evaluated.is_held_out]),
+        "Out of fold": (read_predictions(table, plan["classes"]), read_table(table).site.to_numpy(str)),
     }
-    sets = {name: (outcomes, own) for name, (outcomes, own) in sets.items() if len(own)}
+    sets = {name: (predictions, own) for name, (predictions, own) in sets.items() if len(own)}
     synthetic, encoder = bool(registry.study.settings.synthetic_slides), plan["recipe"]["features"]["encoder"]["name"]
     page = templates_beside(__file__).get_template("card.html")
     card = page.render(
@@ -64,16 +64,16 @@ def write_card(registry: Registry, version: ModelVersion, assessment: Assessment
         date=datetime.now(UTC).date(),
         plan=plan,
         encoder=Path(encoder).name if Path(encoder).is_absolute() else encoder,
-        classes=list(dict.fromkeys([*assessment.outcomes.classes, *plan["classes"]])),
+        classes=list(dict.fromkeys([*evaluated.predictions.classes, *plan["classes"]])),
         parts={name: Part.of(*own) for name, own in sets.items()},
         cv=json.loads(version.tags.get("cv", "{}")),
-        uses=assessment.uses,
+        uses=evaluated.uses,
         synthetic=synthetic,
     )
     registry.client.log_text(str(version.run_id), card, CARD)
     description = [
         f"Recipe {plan['recipe_name']}, on {'synthetic ' * synthetic}data version {plan['dataset_version'][:8]}.",
-        *(f"{name}: {in_words(figures(outcomes))}" for name, (outcomes, _) in sets.items()),
+        *(f"{name}: {in_words(headline(predictions))}" for name, (predictions, _) in sets.items()),
         f"For research only. The model card is the run's {CARD}.",
     ]
     registry.client.update_model_version(registry.name, version.version, "\n\n".join(description))

@@ -11,7 +11,7 @@ from typing import Literal
 from filelock import FileLock
 
 from ...errors import SlideopsError
-from ...evaluation.metrics import Figures
+from ...evaluation.metrics import Metrics
 from ...services.addresses import local_path
 from ...services.registry import CARD, CHAMPION, MODEL_FOLDER, Registry
 
@@ -84,9 +84,9 @@ class VersionInfo:
     recipe: str
     code_version: str
     seed: int
-    cv: Figures  # out of fold, on the training patients
-    test: Figures | None  # on the held-out patients, when it was last before the gate
-    external: Figures | None
+    cv: Metrics  # out of fold, on the training patients
+    test: Metrics | None  # on the held-out patients, when it was last before the gate
+    external: Metrics | None
     decisions: list[Decision]
 
 

@@ -6,7 +6,7 @@ from ...cohort.dataset import Dataset
 from ...services.registry import Registry
 from .card import write_card
 from .decisions import DECISION, Decision, carry_out, deciding, history, mark
-from .held_out import Contest
+from .held_out import HeldOutEvaluation
 
 
 def promote(registry: Registry, version: ModelVersion, dataset: Dataset, force: bool = False) -> Decision:
@@ -23,12 +23,12 @@ def promote(registry: Registry, version: ModelVersion, dataset: Dataset, force: 
 
 
 def _decide(registry: Registry, version: ModelVersion, previous: int | None, dataset: Dataset, force: bool) -> Decision:
-    contest = Contest(registry, version, previous, dataset)
+    evaluation = HeldOutEvaluation(registry, version, previous, dataset)
     # Even under --force it is loaded and scores, so that a champion always can.
-    assessment = contest.assess(uses=1 + sum(past.held_out_uses is not None for past in history(registry)))
-    assessment.record(registry, version)
-    write_card(registry, version, assessment)
-    verdict = contest.judge(assessment.held_out)
+    evaluated = evaluation.assess(uses=1 + sum(past.held_out_uses is not None for past in history(registry)))
+    evaluated.record(registry, version)
+    write_card(registry, version, evaluated)
+    verdict = evaluation.judge(evaluated.held_out)
     forced = force and not verdict.promote
     return Decision(
         version=int(version.version),
@@ -37,6 +37,6 @@ def _decide(registry: Registry, version: ModelVersion, previous: int | None, dat
         reason="forced, though " * forced + verdict.reason,
         kind="forced" if forced else "gate",
         dataset_version=dataset.version,
-        held_out_uses=assessment.uses,
+        held_out_uses=evaluated.uses,
         evidence=verdict.evidence,
     )

@@ -14,7 +14,7 @@ import simplejpeg
 from ...slides.pixels import Picture, read_picture, read_squares
 from ...slides.readers.base import Pixels
 from ...slides.readers.opening import open_reader
-from ...utils.files import write_text, written
+from ...utils.files import atomic_write, write_text
 from .heat import Levels, Mosaic, hottest, levels_of, relative
 from .qupath import write_geojson
 
@@ -49,7 +49,7 @@ def illustrate(
 
     picture = read_picture(path, _HEATMAP_PX)
     drawn = Mosaic.of(picture, coords, side, levels_of(maps[:, :1])).over(picture.pixels)
-    with written(heatmap) as partial:
+    with atomic_write(heatmap) as partial:
         partial.write_bytes(_png(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR)))
 
     corners = coords - open_reader(path).bounds[:2]  # QuPath counts from the corner of the scanned area

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ...utils.files import written
+from ...utils.files import atomic_write
 from .heat import COLOURS, levels_of
 
 # Formatted rather than built and dumped, which is several times slower.
@@ -22,7 +22,7 @@ def write_geojson(
     path: Path, corners: NDArray[np.int64], side: int, maps: NDArray[np.float64], marked: Sequence[int]
 ) -> None:
     """`maps` is cell, map: the heat, and then each head. `marked` are the cells to annotate, hottest first."""
-    with written(path) as partial, partial.open("w", encoding="utf-8") as file:
+    with atomic_write(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[')
         for index, feature in enumerate(_features(corners, side, maps, marked)):
             file.write(f",\n{feature}" if index else feature)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from ...utils.files import file_name, written
+from ...utils.files import atomic_write, file_name
 from ...utils.pages import templates_beside
-from ..records import Row
+from ..records import Record
 from .heat import COLOURS
 
 if TYPE_CHECKING:
@@ -21,10 +21,10 @@ _STATUSES = {"review": "review", "error": "error", "no_tissue": "no tissue", "ok
 _LARGE_PICTURES_BYTES = 20_000_000
 
 
-def write_report(path: Path, rows: Sequence[Row], summary: "Summary", pictures: Callable[[str], Path]) -> None:
-    pages, worklist = templates_beside(__file__), sorted(rows, key=lambda row: _urgency(row, summary))
+def write_report(path: Path, records: Sequence[Record], summary: "Summary", pictures: Callable[[str], Path]) -> None:
+    pages, worklist = templates_beside(__file__), sorted(records, key=lambda record: _urgency(record, summary))
     script = pages.get_template("report.js").render()
-    slides = [_entry(row, summary.classes) for row in worklist]
+    slides = [_entry(record, summary.classes) for record in worklist]
     page = pages.get_template("report.html").generate(
         summary=summary,
         statuses=_STATUSES,
@@ -39,37 +39,40 @@ def write_report(path: Path, rows: Sequence[Row], summary: "Summary", pictures: 
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    with written(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+    with (
+        atomic_write(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         file.writelines(page)
 
 
-def _urgency(row: Row, summary: "Summary") -> tuple[int, int, float]:
+def _urgency(record: Record, summary: "Summary") -> tuple[int, int, float]:
     """By status, and then the most severe call first or, where classes have no order, the least sure."""
-    status = list(_STATUSES).index(row.status)
-    if not (summary.ordered and row.scored):
-        return status, 0, row.support_for(row.prediction)
-    return status, -summary.classes.index(row.prediction), row.support_for(summary.classes[0])
+    status = list(_STATUSES).index(record.status)
+    if not (summary.ordered and record.scored):
+        return status, 0, record.support_for(record.prediction)
+    return status, -summary.classes.index(record.prediction), record.support_for(summary.classes[0])
 
 
-def _entry(row: Row, classes: Sequence[str]) -> dict[str, Any]:
+def _entry(record: Record, classes: Sequence[str]) -> dict[str, Any]:
     return {
-        "id": row.slide_id,
-        "file": quote(os.fsencode(file_name(row.slide_id))),
-        "status": row.status,
-        "message": row.message,
-        "call": row.prediction,
-        "probabilities": [round(row.probabilities[name], 4) for name in classes] if row.scored else [],
-        "patient": row.patient_id,
-        "label": row.label,
-        "mpp": row.facts.get("mpp"),
+        "id": record.slide_id,
+        "file": quote(os.fsencode(file_name(record.slide_id))),
+        "status": record.status,
+        "message": record.message,
+        "call": record.prediction,
+        "probabilities": [round(record.probabilities[name], 4) for name in classes] if record.scored else [],
+        "patient": record.patient_id,
+        "label": record.label,
+        "mpp": record.info.get("mpp"),
     }
 
 
-def _embedded(worklist: Sequence[Row], pictures: Callable[[str], Path]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _embedded(worklist: Sequence[Record], pictures: Callable[[str], Path]) -> Iterator[tuple[int, dict[str, Any]]]:
     """One slide's at a time. The most urgent get their large pictures, for as long as there is room."""
     room = _LARGE_PICTURES_BYTES
-    for place, row in enumerate(worklist):
-        if row.scored:
-            stored = pictures(row.slide_id).read_bytes()
+    for place, record in enumerate(worklist):
+        if record.scored:
+            stored = pictures(record.slide_id).read_bytes()
             room -= len(stored)
             yield place, json.loads(stored)["large" if room > 0 else "small"] | {"reduced": room <= 0}

@@ -15,7 +15,7 @@ from ...slides.discovery import find_slides
 from ...slides.naming import slide_id_of
 from ...slides.slide import Slide
 from .scorer import Plain, Scorer
-from .self_check import check_reference
+from .self_check import run_self_check
 
 ROOT_VARIABLE = "SLIDEOPS_SLIDE_ROOT"
 _SERVERS = ("mlflow.pyfunc.scoring_server.app", "mlserver")
@@ -25,7 +25,7 @@ class SlideModel:
     def __init__(self, folder: Path) -> None:
         _slide_root()  # so that a server without one stops now, where its operator sees why
         self._scorer = Scorer(folder)
-        check_reference(self._scorer, folder)
+        run_self_check(self._scorer, folder)
 
     def get_raw_model(self) -> Scorer:
         return self._scorer

@@ -63,7 +63,7 @@ class Scorer:
             return {"status": "no_tissue" if isinstance(error, NoTissueError) else "error", "message": str(error)}
         support = manifest.calibration.support(prediction.scores)
         call, runner_up = (-support).argsort(kind="stable")[:2]
-        distances, unlike = zip(*map(self.model.familiarity.judge, usable), strict=True)
+        distances, unlike = zip(*map(self.model.ood.judge, usable), strict=True)
         reasons = list(dict.fromkeys(reason for own in unlike for reason in own))
         doubts = [f"unlike the training slides: {'; '.join(reasons)}"] if reasons else []
         if support[call] < manifest.review_below:
@@ -88,7 +88,7 @@ class Scorer:
             "slides": [
                 {
                     "digest": s.slide.digest,
-                    "facts": asdict(s.facts),
+                    "facts": asdict(s.info),
                     "heat": vars(heat) | {"values": heat.values[:, shown]},
                 }
                 for s, heat in zip(usable, prediction.heats, strict=True)

@@ -19,7 +19,7 @@ _SIDE = 448
 _LEAST_COSINE, _PROBABILITY_TOLERANCE = 0.998, 0.1
 
 
-def write_reference(folder: Path) -> None:
+def write_self_check(folder: Path) -> None:
     scorer = Scorer(folder)
     Image.fromarray(stained_pattern(_SIDE, seed=1)).save(folder / _SLIDE)
     square = [[[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]]
@@ -32,7 +32,7 @@ def write_reference(folder: Path) -> None:
         scorer.close()
 
 
-def check_reference(scorer: Scorer, folder: Path) -> None:
+def run_self_check(scorer: Scorer, folder: Path) -> None:
     expected, found = json.loads((folder / _EXPECTED).read_text(encoding="utf-8")), _output(scorer, folder)
     before, now = np.array(expected["features"]), np.array(found["features"])
     cosine = before @ now / np.linalg.norm(before) / np.linalg.norm(now)

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from ...cohort.file_index import Ledger
+from ...cohort.file_index import FileIndex
 from ...cohort.study import Study
 from ...errors import SlideopsError
 from ...slides.discovery import find_slides
@@ -61,18 +61,18 @@ class Inbox:
 
     def _settled(self) -> dict[str, Slide]:
         """By name and content, so that a slide which is copied in again, or moved, is not new."""
-        ledger, settled = Ledger(self._records), {}
+        file_index, settled = FileIndex(self._records), {}
         slides = find_slides([self.folder]).slides
         for slide, name in zip(slides, _distinct_ids(slides), strict=True):
             if slide.changed_within(self._schedule.settle_seconds):
                 log.info(f"{slide.slide_id} is still being copied, and waits for the next run.")
                 continue
             try:
-                content = ledger.digested(slide).digest
+                content = file_index.digested(slide).digest
             except OSError:  # scoring reports it
                 content = slide.stamp
             settled[digest_of(slide.slide_id, content)] = replace(slide, slide_id=name, default_mpp=self._schedule.mpp)
-        ledger.save()
+        file_index.save()
         return settled
 
 

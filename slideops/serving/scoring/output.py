@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ...slides.slide import Slide
-from ...utils.files import WORK_FOLDER, file_name, held, remove, sweep_partials, write_text
+from ...utils.files import WORK_FOLDER, file_name, remove, sweep_partials, try_lock, write_text
 from ...utils.hashing import digest_of
 from ...utils.ownership import OwnFiles
-from ..records import Row
+from ..records import Record
 
 PREDICTIONS, PATIENTS, SUMMARY, REPORT = "predictions.csv", "patients.csv", "summary.json", "report.html"
 
@@ -44,11 +44,11 @@ class Output:
         """Where a slide's heat map, QuPath file and pictures are drawn. `finish` moves them into place."""
         return [*map(self.own.draft, self._shown(slide_id)), self.pictures(slide_id)]
 
-    def finished(self, slide: Slide) -> Row | None:
+    def finished(self, slide: Slide) -> Record | None:
         record = _read(self._record(slide.slide_id))
         if record.get("inputs") != self._inputs(slide) or record["row"]["status"] == "error":
             return None  # the cause of an error may have passed
-        row = Row(**record["row"])
+        row = Record(**record["row"])
         files = [*self._shown(slide.slide_id), self.pictures(slide.slide_id)]
         return row if not row.scored or all(file.exists() for file in files) else None
 
@@ -62,7 +62,7 @@ class Output:
         for file in {*self._work.glob("records/*"), *self._work.glob("pictures/*")} - kept:
             remove(file)
 
-    def finish(self, slide: Slide, row: Row) -> None:
+    def finish(self, slide: Slide, row: Record) -> None:
         for file in self._shown(slide.slide_id) if row.scored else ():
             self.own.publish(self.own.draft(file), file)
         record = {"slide_id": slide.slide_id, "inputs": self._inputs(slide), "row": asdict(row)}
@@ -78,7 +78,9 @@ class Output:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         self._work.mkdir(parents=True, exist_ok=True)
-        with held(self._work / "lock", f"Another batch is being written to {self.folder}. Wait, or choose another."):
+        with try_lock(
+            self._work / "lock", f"Another batch is being written to {self.folder}. Wait, or choose another."
+        ):
             for folder in (self.scratch, self._work / "receipts"):
                 sweep_partials(folder)
             yield

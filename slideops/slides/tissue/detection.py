@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .ink import HALO, REACH, find_ink
-from .optical_density import Density, Mask, erode, glass_colour, grow, measure
+from .optical_density import Mask, OpticalDensity, erode, glass_colour, grow, measure
 
 OVERVIEW_MPP = 8
 SMALLEST_SIDE, LARGEST_SIDE = 136, 4096
@@ -59,7 +59,7 @@ def _classify(overview: NDArray[np.uint8], glass: NDArray[np.float64]) -> Mask:
     return classes
 
 
-def _stained(density: Density) -> Mask:
+def _stained(density: OpticalDensity) -> Mask:
     """Coloured like haematoxylin, eosin, DAB or a mix of them. Dust, bubbles and shadows are grey."""
     absorbs_green = density.green - np.minimum(density.red, density.blue) > 0.35 * density.colour
     colour, shade = density.colour, density.neutral

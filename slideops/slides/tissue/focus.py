@@ -30,12 +30,12 @@ def sharpness(cell: NDArray[np.uint8]) -> float:
 def slide_sharpness(path: Path, mpp: float, overview: Overview, bounds: Box) -> float:
     """The median over a few squares that lie as far inside the tissue as any."""
     side = min(_PX * _MPP / mpp, bounds.width, bounds.height)
-    step = max(1, math.ceil(side / overview.view.downsample))
+    step = max(1, math.ceil(side / overview.resolution.downsample))
     rows, columns = (max(1, length // step) for length in overview.mask.shape)
     whole_squares = overview.mask[: rows * step, : columns * step].view(np.uint8) * np.uint8(255)
     share = cv2.resize(whole_squares, (columns, rows), interpolation=cv2.INTER_AREA)
     places = np.argwhere(share >= 0.8 * share.max())[:, ::-1]
     places = places[np.unique(np.linspace(0, len(places) - 1, _SAMPLES + 2).astype(int)[1:-1])]
-    centres = places * step * overview.view.downsample + side / 2 + bounds[:2]
+    centres = places * step * overview.resolution.downsample + side / 2 + bounds[:2]
     squares = read_squares(path, centres, side, max(1, round(side * mpp / _MPP)))
     return float(np.median([sharpness(square) for square in squares]))

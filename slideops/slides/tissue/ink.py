@@ -1,12 +1,12 @@
 """Which pixels of a slide's overview lie under pen."""
 
-from .optical_density import Density, Mask, erode, grow
+from .optical_density import Mask, OpticalDensity, erode, grow
 
 REACH = 24  # pixels from its densest spots over which a stroke is followed
 HALO = 5  # pixels over which it fades out: pen lies on the coverslip, out of focus
 
 
-def find_ink(density: Density) -> Mask:
+def find_ink(density: OpticalDensity) -> Mask:
     red, green, blue = density.red, density.green, density.blue
     neutral, colour, flat = density.neutral, density.colour, density.flat
     cold, warm, cyan = red - blue, blue - red, red - green

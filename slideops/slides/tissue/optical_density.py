@@ -16,7 +16,7 @@ FLAT = 8  # grey levels by which bare glass and pen vary within five pixels
 
 
 @dataclass(frozen=True)
-class Density:
+class OpticalDensity:
     """Optical density, ln(glass / pixel), in which stain, ink and shadow add up."""
 
     red: Plane
@@ -27,13 +27,13 @@ class Density:
     flat: Mask
 
 
-def measure(pixels: NDArray[np.uint8], glass: NDArray[np.float64]) -> Density:
+def measure(pixels: NDArray[np.uint8], glass: NDArray[np.float64]) -> OpticalDensity:
     smooth, flat = _smooth(pixels)
     tables = np.log(glass[:, None] / np.arange(256).clip(4)).clip(0).astype(np.float32)
     channels = zip(cv2.split(smooth), tables, strict=True)
     red, green, blue = (np.asarray(cv2.LUT(channel, table), np.float32) for channel, table in channels)
     neutral = np.minimum(np.minimum(red, green), blue)
-    return Density(red, green, blue, neutral, np.maximum(np.maximum(red, green), blue) - neutral, flat)
+    return OpticalDensity(red, green, blue, neutral, np.maximum(np.maximum(red, green), blue) - neutral, flat)
 
 
 def glass_colour(overview: NDArray[np.uint8]) -> NDArray[np.float64]:

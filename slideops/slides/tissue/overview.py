@@ -12,7 +12,7 @@ from ...errors import SlideError
 from ..grid import Layout
 from ..readers.base import Box, Pixels
 from ..readers.opening import open_reader
-from ..resolution import View
+from ..resolution import Resolution
 from ..slide import Slide, resolve_mpp
 from .detection import Tissue, find_tissue, overview_shrink
 
@@ -24,7 +24,7 @@ _COLOUR_SAMPLES = 250_000
 
 @dataclass(frozen=True)
 class Overview:
-    view: View
+    resolution: Resolution
     pixels: Pixels  # of the reader's bounds
     tissue: Tissue
     mask: NDArray[np.bool_]  # the tissue within the study's region
@@ -48,15 +48,15 @@ class Overview:
 def read_overview(slide: Slide, layout: Layout) -> Overview:
     reader = open_reader(slide.path)
     mpp = resolve_mpp(slide, reader.mpp)
-    view = View.nearest(reader, overview_shrink(reader.bounds.width, reader.bounds.height, mpp) * 1.02)
-    box = view.cover(reader.bounds)
-    pixels = view.read(reader, box)
-    tissue = find_tissue(pixels, mpp * view.downsample)
-    mask = tissue.mask & _region_mask(slide, layout, view, box) if layout.region else tissue.mask
-    return Overview(view, pixels, tissue, mask)
+    resolution = Resolution.nearest(reader, overview_shrink(reader.bounds.width, reader.bounds.height, mpp) * 1.02)
+    box = resolution.cover(reader.bounds)
+    pixels = resolution.read(reader, box)
+    tissue = find_tissue(pixels, mpp * resolution.downsample)
+    mask = tissue.mask & _region_mask(slide, layout, resolution, box) if layout.region else tissue.mask
+    return Overview(resolution, pixels, tissue, mask)
 
 
-def _region_mask(slide: Slide, layout: Layout, view: View, box: Box) -> NDArray[np.bool_]:
+def _region_mask(slide: Slide, layout: Layout, resolution: Resolution, box: Box) -> NDArray[np.bool_]:
     import shapely
 
     from ..annotations.geometry import region_class
@@ -69,7 +69,7 @@ def _region_mask(slide: Slide, layout: Layout, view: View, box: Box) -> NDArray[
         )
     mask = np.zeros((box.height, box.width), np.uint8)
     for polygon in shapely.get_parts(shapely.union_all(shapes)):
-        rings = [np.array(ring.coords) / view.downsample - box[:2] for ring in shapely.get_rings(polygon)]
+        rings = [np.array(ring.coords) / resolution.downsample - box[:2] for ring in shapely.get_rings(polygon)]
         cv2.fillPoly(mask, [ring.astype(np.int32) for ring in rings], (1,))
     return mask.view(bool)
 

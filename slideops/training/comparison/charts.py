@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from ...evaluation.metrics import Floats, Outcomes, roc_curve
+from ...evaluation.metrics import Floats, Predictions, roc_curve
 from ..plots import plain, roc_axes
 
 SWEPT = ("sensitivity", "specificity", "accuracy", "predicted_prevalence")
@@ -21,33 +21,33 @@ def colour(index: int) -> str:
     return to_hex(colormaps["tab10"](index % 10))
 
 
-def roc_chart(outcomes: Outcomes) -> str:
+def roc_chart(predictions: Predictions) -> str:
     axes = roc_axes(_panel())
-    for index in range(len(outcomes.classes) == 2, len(outcomes.classes)):
-        if (positive := outcomes.labels == index).any() and not positive.all():
-            axes.plot(*roc_curve(positive, outcomes.probabilities[:, index]), color=colour(index))
+    for index in range(len(predictions.classes) == 2, len(predictions.classes)):
+        if (positive := predictions.labels == index).any() and not positive.all():
+            axes.plot(*roc_curve(positive, predictions.probabilities[:, index]), color=colour(index))
     return _image(axes)
 
 
-def sweep(outcomes: Outcomes, thresholds: Floats, shares: Floats | None = None) -> dict[str, Floats]:
+def sweep(predictions: Predictions, thresholds: Floats, shares: Floats | None = None) -> dict[str, Floats]:
     """A case is positive if it is of any class but the mildest, and called so if its share or probability is above."""
-    evidence = 1 - outcomes.probabilities[:, 0] if shares is None else shares
-    positive, called = outcomes.labels > 0, evidence > thresholds[:, None]
+    evidence = 1 - predictions.probabilities[:, 0] if shares is None else shares
+    positive, called = predictions.labels > 0, evidence > thresholds[:, None]
     counted = (called[:, positive], ~called[:, ~positive], called == positive, called)
     return {name: own.mean(axis=1) for name, own in zip(SWEPT, counted, strict=True) if own.size}
 
 
-def sweep_chart(outcomes: Outcomes, shares: Floats | None) -> str:
+def sweep_chart(predictions: Predictions, shares: Floats | None) -> str:
     axes, thresholds = _panel(), np.linspace(0, 1, 101)
-    for name, values in sweep(outcomes, thresholds, shares).items():
+    for name, values in sweep(predictions, thresholds, shares).items():
         axes.plot(thresholds, values, color=colour(SWEPT.index(name)))
     axes.set_xlabel("Probability" if shares is None else "Share of positive patches")
     return _image(axes)
 
 
-def accuracy_by_factor(outcomes: Outcomes, factors: Floats) -> list[tuple[float, float, int]]:
+def accuracy_by_factor(predictions: Predictions, factors: Floats) -> list[tuple[float, float, int]]:
     """The median factor, the accuracy and the number of cases, for each doubling of the factor."""
-    right, octaves = outcomes.labels == outcomes.predictions, np.rint(np.log2(factors))
+    right, octaves = predictions.labels == predictions.calls, np.rint(np.log2(factors))
     groups = [octaves == octave for octave in np.unique(octaves)]
     return [(float(np.median(factors[own])), float(right[own].mean()), int(own.sum())) for own in groups]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from ...errors import SlideopsError
 from ...evaluation.intervals import bootstrap, interval
 from ...evaluation.metrics import Floats
-from .ranking import DRAWS, FLOORS, Standing, rank
-from .results import Contender, on_shared_cases
+from .ranking import BASELINES, DRAWS, Ranked, rank
+from .results import ComparisonResult, on_shared_cases
 
 _NEAR = 0.75  # a floor is near when it has this share of the best recipe's lead over chance
 _SHORTCUT_AUROC, _INFORMATIVE_AUROC, _NEGLIGIBLE_AUROC = 0.85, 0.7, 0.03
@@ -16,7 +16,7 @@ _SHORTCUT_AUROC, _INFORMATIVE_AUROC, _NEGLIGIBLE_AUROC = 0.85, 0.7, 0.03
 
 @dataclass(frozen=True)
 class Comparison:
-    recipes: list[Standing]  # best first
+    recipes: list[Ranked]  # best first
     skipped: dict[str, str]  # recipe → why it could not run
     findings: list[str]
     quick: bool
@@ -28,30 +28,30 @@ class Comparison:
         return [*lines, "", *self.findings, f"See {self.page}"]
 
 
-def draw_up(contenders: Sequence[Contender], skipped: Mapping[str, str], quick: bool, page: Path) -> Comparison:
-    if all(contender.recipe in FLOORS for contender in contenders) and set(skipped) - set(FLOORS):
-        raise SlideopsError("\n".join(f"{name}: {why}" for name, why in skipped.items() if name not in FLOORS))
-    alike = on_shared_cases(contenders)
-    draws = {name: bootstrap(own.outcomes, DRAWS) for name, own in alike.items()}
-    standings = rank(alike, draws)
-    findings = [*about_floors(standings, contenders[0].outcomes.classes), *local_or_global(standings, draws)]
-    return Comparison(standings, dict(skipped), findings, quick, page)
+def draw_up(results: Sequence[ComparisonResult], skipped: Mapping[str, str], quick: bool, page: Path) -> Comparison:
+    if all(result.recipe in BASELINES for result in results) and set(skipped) - set(BASELINES):
+        raise SlideopsError("\n".join(f"{name}: {why}" for name, why in skipped.items() if name not in BASELINES))
+    alike = on_shared_cases(results)
+    draws = {name: bootstrap(own.predictions, DRAWS) for name, own in alike.items()}
+    ranking = rank(alike, draws)
+    findings = [*about_baselines(ranking, results[0].predictions.classes), *local_or_global(ranking, draws)]
+    return Comparison(ranking, dict(skipped), findings, quick, page)
 
 
-def about_floors(standings: Sequence[Standing], classes: Sequence[str]) -> list[str]:
-    best = next((standing for standing in standings if not standing.floor), None)
+def about_baselines(ranking: Sequence[Ranked], classes: Sequence[str]) -> list[str]:
+    best = next((ranked for ranked in ranking if not ranked.floor), None)
     if best is None:
         return []
     if not (bounds := best.intervals["auroc"]) or bounds[0] <= 0.5:
         return [f"No recipe clearly beats chance: the best, {best.recipe}, has AUROC {best.auroc:.2f}."]
     findings = []
-    for floor in (standing for standing in standings if standing.floor):
+    for floor in (ranked for ranked in ranking if ranked.floor):
         for metric in ["auroc", *(f"auroc/{name}" for name in classes if len(classes) > 2)]:
             low, high = floor.metrics[metric] or 0, best.metrics[metric] or 0
             if low >= _SHORTCUT_AUROC or (low - 0.5 >= _NEAR * (high - 0.5) and high > 0.6):
                 what = f"for {metric.partition('/')[2]} " * ("/" in metric)
                 findings.append(
-                    f"Shortcut: {FLOORS[floor.recipe]} reaches AUROC {low:.2f} {what}against {high:.2f} for "
+                    f"Shortcut: {BASELINES[floor.recipe]} reaches AUROC {low:.2f} {what}against {high:.2f} for "
                     f"{best.recipe}. A model may be learning that, and not the disease."
                 )
         if floor.recipe == "majority" and (gap := floor.against_best["accuracy"][1]) and gap[1] >= 0:
@@ -61,7 +61,7 @@ def about_floors(standings: Sequence[Standing], classes: Sequence[str]) -> list[
     return findings or [f"No floor comes near {best.recipe}."]
 
 
-def local_or_global(standings: Sequence[Standing], draws: Mapping[str, Mapping[str, Floats]]) -> list[str]:
+def local_or_global(ranking: Sequence[Ranked], draws: Mapping[str, Mapping[str, Floats]]) -> list[str]:
     """Attention can find one small lesion, and pooling cannot. A shrunken image keeps architecture, and loses cells."""
     questions = {
         ("default", "pooling"): (
@@ -73,7 +73,7 @@ def local_or_global(standings: Sequence[Standing], draws: Mapping[str, Mapping[s
             "Fine detail adds nothing clear: the whole image scaled down does as well as patches at full resolution",
         ),
     }
-    findings, measured = [], {standing.recipe: standing.auroc or 0 for standing in standings}
+    findings, measured = [], {ranked.recipe: ranked.auroc or 0 for ranked in ranking}
     for (local, whole), (if_better, otherwise) in questions.items():
         areas = [measured[name] for name in (local, whole) if name in measured]
         if len(areas) == 2 and max(areas) > _INFORMATIVE_AUROC:

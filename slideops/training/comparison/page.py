@@ -12,7 +12,7 @@ from ...utils.pages import templates_beside
 from . import charts
 from .findings import Comparison
 from .ranking import DRAWS
-from .results import Contender, on_shared_cases
+from .results import ComparisonResult, on_shared_cases
 
 _AGGREGATIONS = {
     "vote": "Majority vote",
@@ -23,32 +23,32 @@ _AGGREGATIONS = {
 _MOST_SIZES = 5
 
 
-def render_comparison(comparison: Comparison, contenders: Sequence[Contender]) -> str:
-    by_name = on_shared_cases(contenders)
-    ranked = {standing.recipe: by_name[standing.recipe] for standing in comparison.recipes}
+def render_comparison(comparison: Comparison, results: Sequence[ComparisonResult]) -> str:
+    by_name = on_shared_cases(results)
+    ranked = {ranked.recipe: by_name[ranked.recipe] for ranked in comparison.recipes}
     models = {s.recipe: ranked[s.recipe] for s in comparison.recipes if not s.floor} or ranked
     best = next(iter(models.values()))
     sizes = _size_groups(best.sizes)
-    right = {name: own.outcomes.labels == own.outcomes.predictions for name, own in ranked.items()}
+    right = {name: own.predictions.labels == own.predictions.calls for name, own in ranked.items()}
     scaled = {name: own for name, own in models.items() if "share" in own.variants or (own.downscaling != 1).any()}
-    factors = {name: charts.accuracy_by_factor(own.outcomes, own.downscaling) for name, own in scaled.items()}
-    has_positives = best.ordered or len(best.outcomes.classes) == 2
+    factors = {name: charts.accuracy_by_factor(own.predictions, own.downscaling) for name, own in scaled.items()}
+    has_positives = best.ordered or len(best.predictions.classes) == 2
     page = templates_beside(__file__).get_template("comparison.html")
     return page.render(
         comparison=comparison,
-        contenders=ranked,
+        results=ranked,
         best=best,
-        left_out=len({name for contender in contenders for name in contender.names}) - len(best.names),
+        left_out=len({name for result in results for name in result.names}) - len(best.names),
         draws=DRAWS,
         aggregations={
-            name: {_AGGREGATIONS.get(rule, rule): summary(outcomes) for rule, outcomes in own.variants.items()}
+            name: {_AGGREGATIONS.get(rule, rule): summary(predictions) for rule, predictions in own.variants.items()}
             for name, own in ranked.items()
             if len(own.variants) > 1
         },
         sizes={size: int(cases.sum()) for size, cases in sizes.items()},
         by_size={name: [own[cases].mean() for cases in sizes.values()] for name, own in right.items()},
-        roc={name: charts.roc_chart(own.outcomes) for name, own in ranked.items()},
-        sweeps={name: charts.sweep_chart(own.outcomes, own.shares) for name, own in models.items() if has_positives},
+        roc={name: charts.roc_chart(own.predictions) for name, own in ranked.items()},
+        sweeps={name: charts.sweep_chart(own.predictions, own.shares) for name, own in models.items() if has_positives},
         swept=charts.SWEPT,
         colour=charts.colour,
         downscaling=factors and charts.downscaling_chart(factors),

@@ -7,14 +7,14 @@ import numpy as np
 
 from ...evaluation.intervals import Interval, interval, intervals
 from ...evaluation.metrics import HEADLINE, Floats, summary
-from .results import Contender
+from .results import ComparisonResult
 
-FLOORS = {"majority": "the majority class", "mean-colour": "mean colour alone", "site": "the site alone"}
+BASELINES = {"majority": "the majority class", "mean-colour": "mean colour alone", "site": "the site alone"}
 DRAWS = 10_000
 
 
 @dataclass(frozen=True)
-class Standing:
+class Ranked:
     recipe: str
     accuracy: float | None
     balanced_accuracy: float | None
@@ -27,25 +27,25 @@ class Standing:
     run_id: str
 
 
-def rank(contenders: Mapping[str, Contender], draws: Mapping[str, Mapping[str, Floats]]) -> list[Standing]:
+def rank(results: Mapping[str, ComparisonResult], draws: Mapping[str, Mapping[str, Floats]]) -> list[Ranked]:
     """Best first. `draws` holds each one's metrics over the same draws of patients."""
-    measured = {name: summary(own.outcomes) for name, own in contenders.items()}
+    measured = {name: summary(own.predictions) for name, own in results.items()}
     headline = {name: {metric: own[metric] or 0 for metric in HEADLINE} for name, own in measured.items()}
-    order = sorted(contenders, key=lambda name: (-headline[name]["balanced_accuracy"], -headline[name]["auroc"]))
-    best = next((name for name in order if name not in FLOORS), order[0])
+    order = sorted(results, key=lambda name: (-headline[name]["balanced_accuracy"], -headline[name]["auroc"]))
+    best = next((name for name in order if name not in BASELINES), order[0])
     return [
-        Standing(
+        Ranked(
             recipe=name,
             **{metric: measured[name][metric] for metric in HEADLINE},
-            intervals=intervals(contenders[name].outcomes, draws[name]),
+            intervals=intervals(results[name].predictions, draws[name]),
             against_best={
                 metric: (value - headline[best][metric], interval(draws[name][metric] - draws[best][metric]))
                 for metric, value in headline[name].items()
             },
             beats_best=float(np.mean(draws[name]["accuracy"] > headline[best]["accuracy"])),
             metrics=measured[name],
-            floor=name in FLOORS,
-            run_id=contenders[name].run_id,
+            floor=name in BASELINES,
+            run_id=results[name].run_id,
         )
         for name in order
     ]

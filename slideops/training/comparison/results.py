@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...evaluation.metrics import Floats, Outcomes
+from ...evaluation.metrics import Floats, Predictions
 from ...models.model import Marker
 from ...services.cluster import Cluster
-from ..final_model import outcomes_of
+from ..final_model import predictions_of
 from ..plan import Plan
 from ..search import train
 from ..tracking import Run
@@ -18,24 +18,24 @@ from ..trial import Job
 
 
 @dataclass(frozen=True)
-class Contender:
+class ComparisonResult:
     recipe: str
     description: str
     run_id: str
-    outcomes: Outcomes  # out of fold
-    variants: dict[str, Outcomes]  # other ways from patches to a call
+    predictions: Predictions  # out of fold
+    variants: dict[str, Predictions]  # other ways from patches to a call
     downscaling: Floats  # of each case: area before / area after
     sizes: list[tuple[int, int]]  # of each case's first image
     names: list[str]
     shares: Floats | None = None  # of each case's patches that were called diseased
     ordered: bool = True
 
-    def on(self, names: set[str]) -> "Contender":
+    def on(self, names: set[str]) -> "ComparisonResult":
         kept = np.array([name in names for name in self.names])
         return replace(
             self,
-            outcomes=self.outcomes[kept],
-            variants={rule: outcomes[kept] for rule, outcomes in self.variants.items()},
+            predictions=self.predictions[kept],
+            variants={rule: predictions[kept] for rule, predictions in self.variants.items()},
             downscaling=self.downscaling[kept],
             sizes=list(compress(self.sizes, kept)),
             names=list(compress(self.names, kept)),
@@ -43,26 +43,28 @@ class Contender:
         )
 
 
-def contend(plan: Plan, job: Job, parent: Run, folder: Path, cluster: Cluster, marker: Marker) -> Contender:
+def cross_validate(
+    plan: Plan, job: Job, parent: Run, folder: Path, cluster: Cluster, marker: Marker
+) -> ComparisonResult:
     with parent.child(plan.recipe_name) as run:
         # A target would move every threshold, and have even the majority floor call all cases positive.
         fitted = train(plan.model_copy(update={"target_sensitivity": None}), job, run, folder, cluster, marker)
-    fixed, facts = fitted.trials[0], [case.slides[0].facts for case in job.cases]
-    return Contender(
+    fixed, info = fitted.trials[0], [case.slides[0].info for case in job.cases]
+    return ComparisonResult(
         recipe=plan.recipe_name,
         description=plan.recipe.description,
         run_id=run.run_id,
-        outcomes=fitted.outcomes,
-        variants={name: outcomes_of(job, scores) for name, scores in fixed.variants.items() if not fixed.diverged},
+        predictions=fitted.predictions,
+        variants={name: predictions_of(job, scores) for name, scores in fixed.variants.items() if not fixed.diverged},
         downscaling=fixed.downscaling,
-        sizes=[(own.width, own.height) for own in facts],
+        sizes=[(own.width, own.height) for own in info],
         names=[case.name for case in job.cases],
         shares=fixed.shares,
         ordered=plan.ordered,
     )
 
 
-def on_shared_cases(contenders: Sequence[Contender]) -> dict[str, Contender]:
+def on_shared_cases(results: Sequence[ComparisonResult]) -> dict[str, ComparisonResult]:
     """By recipe, each on the cases that all could score."""
-    shared = set.intersection(*(set(contender.names) for contender in contenders))
-    return {contender.recipe: contender.on(shared) for contender in contenders}
+    shared = set.intersection(*(set(result.names) for result in results))
+    return {result.recipe: result.on(shared) for result in results}
