@@ -173,7 +173,6 @@ def embed(
     stages: bool = False,
 ) -> list[Embedded]:
     """Write each slide's features to `out`/<slide_id>.h5. Needs no study."""
-    from .features.encoders.fetching import fetch_weights
     from .features.settings import FeatureSettings
     from .features.source import embed
     from .features.store import Store
@@ -187,9 +186,9 @@ def embed(
     )
     slides = slides_in(_paths(sources), _scale(mpp))
     _absolute(out).mkdir(parents=True, exist_ok=True)
-    store = Store(_absolute(out), settings, fetch_weights(settings), by_slide_id=True)
+    store = Store.with_encoders(_absolute(out), settings, by_slide_id=True)
     with translating_errors():
-        return list(embed(slides, store, settings.cell_um))
+        return list(embed(slides, store))
 
 
 def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:

@@ -120,17 +120,18 @@ def _slide_libraries() -> str:
 
 
 def _weights(study: Study | None) -> str:
-    from .features.encoders.fetching import weights_folder
-    from .features.settings import FeatureSettings
+    from .features.encoders.encoder import encoder_for
+    from .models.recipes import load_recipe
     from .training.plan import study_recipe
 
-    settings = study_recipe(study, study.settings.recipe).embedding if study else FeatureSettings()
-    if not (folder := weights_folder(settings)).exists():
+    recipe = study_recipe(study, study.settings.recipe) if study else load_recipe("default", {})
+    folders = {view.encoder.name: encoder_for(view, recipe.features.precision).folder for view in recipe.views}
+    if missing := [name for name, folder in folders.items() if not folder.exists()]:
         raise _WarningError(
-            f"{settings.encoder.name} is not on this machine yet",
-            "The first retrain fetches it. With no network, name a file in the recipe's features.encoder.weights.",
+            f"not on this machine yet: {', '.join(missing)}",
+            "The first retrain fetches them. With no network, see Encoders in docs/reference.md.",
         )
-    return f"{settings.encoder.name}, in {folder}"
+    return "; ".join(f"{name}, in {folder}" for name, folder in folders.items()) or "the recipe needs none"
 
 
 def _disk(folder: Path) -> str:

@@ -86,11 +86,11 @@ def make_study(study, lab, **settings):
 
 def take_version(study):
     """What a retrain does before it embeds: validate, take in and version. Needs the `shared_prefect` fixture."""
-    from slideops.flows.data_tasks import current_dataset
+    from slideops.flows.data_tasks import validate_and_version
     from slideops.flows.steps import study_flow
 
     taken = []
-    study_flow(lambda: taken.append(current_dataset(Study.open(study))))()
+    study_flow(lambda: taken.append(validate_and_version(Study.open(study))))()
     return taken[0]
 
 

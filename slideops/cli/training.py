@@ -67,7 +67,7 @@ def validate(study: StudyOption = HERE, json: Json = False) -> None:
     """Check the lab's table and slides, and name the bad rows."""
     with terminal(study, json) as screen:
         result = api.validate(study)
-        screen.show(result, result.lines() + ["No problems."] * result.ok)
+        screen.show(result, [*result.lines(), "No problems."] if result.ok else result.lines())
         raise Exit(0 if result.ok else SOME_FAILED)
 
 

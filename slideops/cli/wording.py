@@ -67,7 +67,7 @@ def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
     if not infos:
         yield "No model yet. Run `slideops retrain`."
     for info in infos:
-        yield f"Version {info.version}{' (champion)' * info.champion}, {info.created}"
+        yield f"Version {info.version}{' (champion)' if info.champion else ''}, {info.created}"
         yield f"  recipe {info.recipe}, seed {info.seed}, data {info.dataset_version}, code {info.code_version}"
         yield f"  run {info.run_id}" + (f", model card {info.card}" if info.test else "")
         yield f"  out of fold: {in_words(info.cv)}"

@@ -3,23 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from ..errors import SlideError
-from ..models.targets.severity import arrange_classes, doubts_about_order, respelled
 from ..slides.discovery import Found, find_slides, refuse_clashes, with_annotations
 from ..slides.grid import Layout
 from ..slides.twins import find_twins
-from ..utils.names import name_key, patient_key, readable
+from ..utils.names import name_key, patient_key, readable, respelled
 from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
 from .file_index import FileIndex
 from .splits import assign_splits, earlier_splits
 from .study import Study
-from .tables.headers import Tables, open_tables
+from .tables.headers import open_tables
 from .tables.labels import labels_in
 from .tables.matching import bare_id, match_slides
 from .tables.unused_columns import open_questions
-from .tables.values import commonest, why_not_classes
+from .tables.values import commonest
 from .versioning.archive import match_archived
 from .versioning.versions import pinned_version
 
@@ -42,7 +42,7 @@ class Issue:
 class Cohort:
     rows: pd.DataFrame  # the table's usable rows, each with its slide, its facts or failure, and its side
     splits: dict[str, str]  # of every patient that the study has ever had
-    classes: tuple[str, ...]
+    strata: list[str]  # for classes, their names in order
     left_out: list[Issue]
     questions: list[Issue]  # about the table as a whole; each stops a retrain
     notes: list[str]  # what the user should know, though it stops nothing
@@ -62,16 +62,17 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     table = _with_slides(study, labels_in(tables, settings.classes), found, history, settle_seconds)
     rows = _examined(study, table[table.note == ""].reset_index(drop=True), found, file_index)
     rows["label"] = respelled(rows.label, [*(slide.label for slide in last), *settings.classes])
-    same_patient = _patient_key_for(tables)
+    target = settings.target_for(list(rows.label))
+    rows["failure"] = [row.failure or target.fault_in(row.label) for row in rows.itertuples()]
+    rows["stratum"] = pd.Series(target.strata(np.array([target.encode(label) for label in rows.label])), dtype=object)
+
+    # Where each slide is declared a patient, the slides `7` and `007` are two.
+    same_patient = patient_key if tables.patient_column else name_key
     spelling = commonest(rows.patient_id, same_patient)
     rows["patient_id"] = rows.patient_id.map(spelling)
     twins = _twins(rows)
-    # Where no patient is named, two photographs of one field that have one label are simply of one patient.
-    for one, other in twins if tables.patient_column is None else ():
-        kept, joining = sorted(rows.patient_id[[one, other]])
-        if rows.label[one] == rows.label[other]:
-            spelling[joining] = kept
-            rows["patient_id"] = rows.patient_id.replace(joining, kept)
+    if tables.patient_column is None:
+        spelling |= _join_twins(rows, twins)
     rows["twin"] = _at_odds(rows, twins)
 
     stored = stored_splits(study.data)
@@ -79,15 +80,15 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     splits = assign_splits(rows, _brought_up_to_date(stored, rows, same_patient), settings.seed)
     rows["assigned"] = [splits[name_key(patient)] for patient in rows.patient_id]
 
-    questions = [*open_questions(tables), why_not_classes(rows.label, settings.classes)]
+    problems, notes = target.doubts(list(rows.label), settings)
     merged = [f"patient {typed!r} is taken to be {kept!r}" for typed, kept in spelling.items() if typed != kept]
     return Cohort(
         rows=rows,
         splits=splits,
-        classes=arrange_classes(rows.label, settings.classes)[0],
+        strata=list(dict.fromkeys([*target.classes, *rows.stratum])),
         left_out=list(_left_out(study, table, found)),
-        questions=[Issue(None, question) for question in questions if question],
-        notes=doubts_about_order(rows.label, settings.classes) + merged,
+        questions=[Issue(None, question) for question in (*open_questions(tables), *problems)],
+        notes=notes + merged,
         leaving=_absent(last, rows),
         departed=_absent(history, rows),
         last_size=len(last),
@@ -144,9 +145,15 @@ def _examined(study: Study, rows: pd.DataFrame, found: Found, file_index: FileIn
     return rows.assign(**pd.DataFrame(outcomes, columns=["slide", "info", "thumbnail", "failure"], dtype=object))
 
 
-def _patient_key_for(tables: Tables) -> Callable[[str], str]:
-    """Where each slide is declared a patient, the slides `7` and `007` are two."""
-    return patient_key if tables.patient_column else name_key
+def _join_twins(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> dict[str, str]:
+    """Where no patient is named, twins with one label are of one patient. Return who became whom."""
+    joined = {}
+    for one, other in twins:
+        kept, joining = sorted(rows.patient_id[[one, other]])
+        if rows.label[one] == rows.label[other]:
+            joined[joining] = kept
+            rows["patient_id"] = rows.patient_id.replace(joining, kept)
+    return joined
 
 
 def _twins(rows: pd.DataFrame) -> list[tuple[int, int]]:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
-from ..models.targets.severity import known_order, respelled
+from ..models.targets.class_names import known_order, why_not_classes
 from ..slides.discovery import find_slides, refuse_clashes, with_annotations
 from ..slides.naming import PHOTOS
 from ..utils.logging import log
-from ..utils.names import label_key
+from ..utils.names import label_key, respelled
 from ..utils.settings import checked
 from .settings import FORMAT_VERSION, StudySettings
 from .study import SETTINGS_FILE, Study
@@ -19,7 +19,6 @@ from .tables.columns import TableSource, listed
 from .tables.headers import open_tables
 from .tables.labels import labels_in
 from .tables.unused_columns import open_questions
-from .tables.values import why_not_classes
 from .versioning.versions import POINTER, create_repository
 
 

@@ -20,11 +20,13 @@ DEPARTED = "departed.csv"  # the slides that earlier versions held and this one 
 
 @dataclass(frozen=True)
 class Entry:
-    slide: Slide  # with its digest and its resolved scale
-    patient: str
-    label: str
-    site: str
-    split: str
+    """An entry is a slide with what a table says of it. In a data version, the slide has its digest and scale."""
+
+    slide: Slide
+    patient: str = ""
+    label: str = ""
+    site: str = ""
+    split: str = ""
 
 
 @dataclass(frozen=True)

@@ -60,13 +60,15 @@ def _checks(by_patient: bool) -> list[_Check]:
         _Check(
             expect.ExpectColumnValuesToBeBetween(column="training_patients", min_value=LEAST_TRAINING_PATIENTS),
             lambda row: (
-                f"its class '{row.label}' has {row.training_patients} patient(s) to train on, and needs "
+                f"its class '{row.stratum}' has {row.training_patients} patient(s) to train on, and needs "
                 f"{LEAST_TRAINING_PATIENTS}. Add patients, correct the label, or leave it blank"
             ),
         ),
     ]
-    mixed = "has slides with different labels, but study.yaml says that labels belong to patients"
-    return checks + [_Check(single("labels_given"), lambda row: f"patient {row.patient_id} {mixed}")] * by_patient
+    if by_patient:
+        mixed = "has slides with different labels, but study.yaml says that labels belong to patients"
+        checks.append(_Check(single("labels_given"), lambda row: f"patient {row.patient_id} {mixed}"))
+    return checks
 
 
 def _way_out(sides: list[str]) -> str:
@@ -75,7 +77,7 @@ def _way_out(sides: list[str]) -> str:
 
 def find_problems(cohort: Cohort, by_patient: bool) -> list[Issue]:
     facts, checks = _tabulate(cohort.rows), _checks(by_patient)
-    enough_classes = expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2)
+    enough_classes = expect.ExpectColumnUniqueValueCountToBeBetween(column="stratum", min_value=2)
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     batches = context.data_sources.add_pandas("lab").add_dataframe_asset("slides")
@@ -89,7 +91,7 @@ def find_problems(cohort: Cohort, by_patient: bool) -> list[Issue]:
     for result in (result for result in results.results if not result.success):
         assert result.expectation_config and result.result, result.exception_info
         if "check" not in (meta := result.expectation_config.meta or {}):
-            found = ", ".join(cohort.classes) or "none"
+            found = ", ".join(cohort.strata) or "none"
             problems.append(Issue(None, f"a classifier needs two classes or more, and the table has: {found}"))
             continue
         for row in facts.loc[result.result["unexpected_index_list"]].itertuples():
@@ -108,7 +110,7 @@ def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
     for key, row in zip(content, rows.itertuples(), strict=True):
         listed[key].append(f"{row.slide_id} (row {row.row})")
     splits_given = split.groupby(patients).transform("nunique")
-    return rows[["row", "slide_id", "patient_id", "label", "assigned", "twin", "earlier_splits"]].assign(
+    return rows[["row", "slide_id", "patient_id", "stratum", "assigned", "twin", "earlier_splits"]].assign(
         splits_before=rows.earlier_splits.map(len),
         failure=rows.failure.where(rows.failure != ""),
         content=content,
@@ -116,5 +118,5 @@ def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
         split=split.where((splits_given == 1) & (rows.earlier_splits.map(len) < 2)),
         splits_given=splits_given,
         labels_given=rows.label.groupby(patients).transform("nunique"),
-        training_patients=patients.where(rows.assigned == TRAIN).groupby(rows.label).transform("nunique"),
+        training_patients=patients.where(rows.assigned == TRAIN).groupby(rows.stratum).transform("nunique"),
     )

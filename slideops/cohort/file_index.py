@@ -21,7 +21,7 @@ class FileIndex:
         self._path = folder / "ledger.json"
         known = json.loads(self._path.read_text(encoding="utf-8")) if self._path.exists() else {}
         self._digests: dict[str, str] = known.get("digests", {})
-        self._facts: dict[str, dict[str, Any]] = known.get("facts", {})
+        self._infos: dict[str, dict[str, Any]] = known.get("facts", {})
         self._thumbnails: dict[str, str] = known.get("thumbnails", {})
 
     def digested(self, slide: Slide) -> Slide:
@@ -44,7 +44,7 @@ class FileIndex:
         results: dict[Slide, Examined | SlideError] = {
             slide: Examined(slide, SlideInfo(**info), self._thumbnails[slide.digest])
             for slide in slides
-            if slide.digest in self._thumbnails and (info := self._facts.get(_key(slide, layout)))
+            if slide.digest in self._thumbnails and (info := self._infos.get(_key(slide, layout)))
         }
         unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
         try:
@@ -54,7 +54,7 @@ class FileIndex:
                     results[slide] = result
                     if not isinstance(result, SlideError):
                         self._digests[stamps[slide.path]] = result.slide.digest
-                        self._facts[_key(result.slide, layout)] = asdict(result.info)
+                        self._infos[_key(result.slide, layout)] = asdict(result.info)
                         self._thumbnails[result.slide.digest] = result.thumbnail
         finally:
             if unknown:
@@ -62,7 +62,7 @@ class FileIndex:
         return [results[slide] for slide in slides]
 
     def save(self) -> None:
-        known = {"digests": self._digests, "facts": self._facts, "thumbnails": self._thumbnails}
+        known = {"digests": self._digests, "facts": self._infos, "thumbnails": self._thumbnails}
         write_text(self._path, json.dumps(known))
 
 

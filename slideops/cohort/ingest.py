@@ -50,7 +50,9 @@ def ingest(cohort: Cohort, study: Study) -> None:
         file_index.save()
 
     labels = rows[["slide_id", "patient_id", "label", "site"]].assign(
-        split=rows.assigned, mpp=[repr(info.mpp) for info in rows.info], file=[slide.slide_id for slide in rows.slide]
+        split=rows.assigned,
+        mpp=[repr(info.mpp) for info in rows["info"]],
+        file=[slide.slide_id for slide in rows.slide],
     )
     splits = pd.DataFrame(sorted(cohort.splits.items()), columns=["patient", "split"])
     write_text(data / FORMAT, f"{FORMAT_VERSION}\n")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import Field, field_validator
 
+from ..models.targets.target import TargetSettings
 from ..slides.slide import COARSEST_MPP, FINEST_MPP
 from ..utils.settings import Settings
 from .tables.columns import TableSource
@@ -13,7 +14,6 @@ from .tables.columns import TableSource
 FORMAT_VERSION: Final = 1
 
 Mpp = Annotated[float, Field(ge=FINEST_MPP, le=COARSEST_MPP)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Services(Settings):
@@ -51,7 +51,7 @@ class Schedule(Settings):
     settle_seconds: float = Field(60, ge=0)  # a file changed more recently is still being copied
 
 
-class StudySettings(Settings):
+class StudySettings(TargetSettings):
     format_version: Literal[1] = 1
     name: str = Field(pattern=r"^[\w][\w .-]*$", max_length=200)  # of its experiment and registered model
     id: str | None = None  # shared by its clones, and by no other study of that name
@@ -60,16 +60,12 @@ class StudySettings(Settings):
     annotations: Path | None = None
     mpp: Mpp | None = None
     labels_belong_to: Literal["slide", "patient"] = "slide"
-    classes: tuple[str, ...] = ()  # from least to most severe
-    positive_class: str | None = None
     annotation_classes: dict[str, str] = Field(default_factory=dict)  # layer, text or #rrggbb → class
     region: str | None = None  # the annotation class to which the grid is restricted
     recipe: str = "default"
     recipes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     seed: int = Field(0, ge=0, lt=2**32)
-    target_sensitivity: Annotated[float, Field(gt=0, lt=1)] | None = None
-    review_below: Share = 0.75
-    sensitivity_margin: Share = 0.05
+    sensitivity_margin: float = Field(0.05, ge=0, le=1)
     services: Services = Services()
     schedule: Schedule = Schedule()
     synthetic_slides: int | None = Field(None, ge=1)  # the lab is the demo's, and is generated when missing

@@ -48,7 +48,7 @@ def assign_splits(rows: pd.DataFrame, stored: Mapping[str, str], seed: int) -> d
     keys = rows.patient_id.map(name_key)
     given = dict(zip(keys[rows.split != ""], rows.split[rows.split != ""], strict=True))
     splits = given | dict(stored)
-    labels = rows.label.groupby(keys).agg(lambda own: tuple(sorted(set(own))))
+    labels = rows.stratum.groupby(keys).agg(lambda own: tuple(sorted(set(own))))
     for _, stratum in labels.groupby(labels.map(repr)):
         dealt = [splits[patient] for patient in stratum.index if splits.get(patient, EXTERNAL) != EXTERNAL]
         count, held_out = len(dealt), dealt.count(TEST)

@@ -19,6 +19,7 @@ SETTINGS_FILE = "study.yaml"
 
 _COMMENTS = {
     "slides": "The lab's own files. Each retrain takes in what is new, and never changes them.",
+    "labels": "The lab's table, and which of its columns holds what.",
     "mpp": "Microns per pixel, for those of the lab's slides that do not state it.",
     "labels_belong_to": "slide, or patient: then a patient's slides are judged together.",
     "classes": "From least to most severe. Leave this empty if they have no such order, as subtypes have none.",
@@ -69,9 +70,11 @@ class Study:
     def save(self) -> None:
         lines = []
         stated = self.settings.model_dump(mode="json", exclude_unset=True)
-        for key, value in ((key, value) for key, value in stated.items() if value is not None or key in _COMMENTS):
-            lines += [f"\n# {_COMMENTS[key]}\n"] if key in _COMMENTS else []
-            lines.append(yaml.safe_dump({key: value}, sort_keys=False, allow_unicode=True, width=10_000))
+        for key in [*(key for key in stated if key not in _COMMENTS), *(key for key in _COMMENTS if key in stated)]:
+            if key in _COMMENTS:
+                lines.append(f"\n# {_COMMENTS[key]}\n")
+            if stated[key] is not None or key in _COMMENTS:
+                lines.append(yaml.safe_dump({key: stated[key]}, sort_keys=False, allow_unicode=True, width=10_000))
         write_text(self.root / SETTINGS_FILE, "".join(lines))
 
     @property

@@ -77,7 +77,7 @@ def validate(cohort: Cohort, by_patient: bool, unattended: bool = False) -> Vali
         )
         problems.insert(0, Issue(None, shrunk))
     quality = [Quality.of(row.slide_id, row.info) for row in rows.itertuples() if row.info]
-    classes = {name: int((rows.label == name).sum()) for name in cohort.classes}
+    classes = {name: int((rows.stratum == name).sum()) for name in cohort.strata}
     sides = {side: rows[rows.assigned == side] for side in (TRAIN, TEST, EXTERNAL)}
     return Validation(
         ok=not problems,

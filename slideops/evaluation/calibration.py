@@ -5,7 +5,6 @@ The probabilities are those of the cohort as it is, which takes an intercept for
 """
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from ..utils.settings import Settings
@@ -30,7 +29,7 @@ class Calibration(Settings):
             margins = np.sort((2 * scores[:, positive] - scores.sum(axis=1))[labels == positive]) / temperature
             # A new positive case falls below the k-th lowest of n with a chance of k / (n + 1).
             lowest_kept = max(int((1 - sensitivity) * (len(margins) + 1) + 1e-9) - 1, 0)
-            # A target is a floor: the threshold is never raised to miss cases that the model would have found.
+            # A target is a minimum: the threshold is never raised to miss cases that the model would have found.
             offsets[positive] = max(1e-6 - margins[lowest_kept], 0)
         return cls(temperature=temperature, intercepts=tuple(intercepts), offsets=tuple(offsets))
 
@@ -42,13 +41,12 @@ class Calibration(Settings):
         return np.asarray(softmax(scores / self.temperature + self.offsets, axis=-1))
 
 
-def balanced_loss(scores: Scores, labels: Integers) -> float:
-    """What the search minimises: log loss at the best temperature, with the classes weighing the same."""
-    return balanced_fit(scores, labels)[1] if np.isfinite(scores).all() else np.inf
-
-
 def balanced_fit(scores: Scores, labels: Integers) -> tuple[float, float]:
     """Return the factor on the scores that gives the least balanced log loss, and that loss."""
+    from scipy.optimize import minimize_scalar
+
+    if not np.isfinite(scores).all():
+        return 1, np.inf
     targets = _targets(labels, scores.shape[1]) / np.bincount(labels)[labels, None] / len(set(labels))
 
     def loss(log_factor: float) -> float:
@@ -60,6 +58,8 @@ def balanced_fit(scores: Scores, labels: Integers) -> tuple[float, float]:
 
 def _likeliest(scores: Scores, labels: Integers) -> tuple[float, Floats]:
     """Return the temperature and intercepts under which the labels are likeliest."""
+    from scipy.optimize import minimize
+
     targets = _targets(labels, scores.shape[1])
     start = np.array([1, *np.log(targets.mean(axis=0))])
 

@@ -1,21 +1,21 @@
 """95% intervals, which take whole patients. None claims a certainty that a small set cannot give."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv
 
 from .metrics import Floats, Predictions, measure
 
 Interval = tuple[float, float] | None
+Measure = Callable[[Predictions, Floats], dict[str, Floats]]
 
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
-def bootstrap(predictions: Predictions, draws: int = 2000, seed: int = 0) -> dict[str, Floats]:
+def bootstrap(predictions: Predictions, draws: int = 2000, measure: Measure = measure) -> dict[str, Floats]:
     """Each metric over draws of whole patients. Predictions on the same cases get the same draws, and so are paired."""
-    parts = [measure(predictions, weights) for weights in _patient_draws(predictions.patients, draws, seed)]
+    parts = [measure(predictions, weights) for weights in _patient_draws(predictions.patients, draws)]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -71,15 +71,17 @@ def _independent_cases(share: float, draws: Floats, patients: NDArray[np.str_]) 
 
 def _exact(share: float, count: float) -> tuple[float, float]:
     """Clopper and Pearson's interval."""
+    from scipy.special import betaincinv
+
     hits, misses = share * count, (1 - share) * count
     low = betaincinv(hits, misses + 1, 0.025) if hits > 1e-9 else 0
     high = betaincinv(hits + 1, misses, 0.975) if misses > 1e-9 else 1
     return float(low), float(high)
 
 
-def _patient_draws(patients: NDArray[np.str_], draws: int, seed: int) -> Iterator[Floats]:
+def _patient_draws(patients: NDArray[np.str_], draws: int) -> Iterator[Floats]:
     names, patient_of = np.unique(patients, return_inverse=True)
-    rng, at_once = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // len(patients))
+    rng, at_once = np.random.default_rng(0), max(1, _WEIGHTS_AT_ONCE // len(patients))
     for start in range(0, draws, at_once):
         counts = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), min(at_once, draws - start))
         yield counts[:, patient_of].astype(float)

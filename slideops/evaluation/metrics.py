@@ -1,7 +1,8 @@
 """Metrics count cases. Each takes any number of weightings at once, which is how patients are bootstrapped."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Labels = NDArray[Any]  # as the target encodes them; for classes, their indices
 Scores = NDArray[np.float64]  # a method's outputs, on the last axis; for classes, log-probabilities up to a constant
 
 HEADLINE = ("accuracy", "balanced_accuracy", "auroc")
@@ -19,8 +21,8 @@ class Predictions:
     """A model's answers on labelled cases."""
 
     classes: Sequence[str]
-    labels: Integers
-    calls: Integers  # may be len(classes), for a case that got no answer among these classes
+    labels: Labels
+    calls: Labels  # for classes, len(classes) stands for no answer among them
     probabilities: Floats
     patients: NDArray[np.str_]
 
@@ -40,6 +42,13 @@ class Predictions:
         cells = np.eye(count * (count + 1))[self.labels * (count + 1) + self.calls]
         totals = cells.sum(axis=0) if weights is None else weights @ cells
         return np.asarray(totals.reshape(*totals.shape[:-1], count, count + 1))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    promote: bool
+    reason: str
+    evidence: dict[str, float] = field(default_factory=dict)
 
 
 def measure(predictions: Predictions, weights: Floats | None = None) -> dict[str, Floats]:
@@ -76,8 +85,12 @@ def measure(predictions: Predictions, weights: Floats | None = None) -> dict[str
     }
 
 
+def defined(measured: Mapping[str, Floats]) -> dict[str, float | None]:
+    return {name: None if np.isnan(value) else float(value) for name, value in measured.items()}
+
+
 def summary(predictions: Predictions) -> dict[str, float | None]:
-    return {name: None if np.isnan(value) else float(value) for name, value in measure(predictions).items()}
+    return defined(measure(predictions))
 
 
 def why_undefined(predictions: Predictions) -> str:
@@ -95,13 +108,6 @@ def auroc(positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> Float
     return np.asarray((above * (below.cumsum(-1) - below / 2)).sum(-1) / (above.sum(-1) * below.sum(-1)))
 
 
-def roc_curve(positive: NDArray[np.bool_], scores: Floats) -> tuple[Floats, Floats]:
-    """False and true positive rates, as the threshold falls."""
-    thresholds = np.append(np.inf, np.unique(scores)[::-1])
-    false, true = (1 - np.searchsorted(np.sort(s), thresholds) / len(s) for s in (scores[~positive], scores[positive]))
-    return false, true
-
-
 def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) -> Floats:
     """For each class, the mean gap between its probability and how often it is the label, over equal bins."""
     binned = np.minimum(probabilities * bins, bins - 1).astype(int)
@@ -114,14 +120,9 @@ _NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "aur
 Metrics = dict[str, float | int | str | None]
 
 
-def headline(predictions: Predictions) -> Metrics:
-    measured = summary(predictions)
-    counts = {"cases": len(predictions.labels), "patients": len(set(predictions.patients))}
-    return {name: measured[name] for name in HEADLINE} | counts | {"note": why_undefined(predictions)}
-
-
 def in_words(values: Metrics) -> str:
-    shown = ", ".join(
-        f"{_NAMES[name]} {'undefined' if values[name] is None else f'{values[name]:.3f}'}" for name in HEADLINE
-    )
+    """The headline metrics are those that come before the count of cases."""
+    names = takewhile(lambda name: name != "cases", values)
+    figures = {_NAMES.get(name, name): "undefined" if values[name] is None else f"{values[name]:.3f}" for name in names}
+    shown = ", ".join(f"{name} {figure}" for name, figure in figures.items())
     return f"{shown} on {values['cases']} cases from {values['patients']} patients. {values['note']}".strip()

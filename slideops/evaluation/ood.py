@@ -30,10 +30,13 @@ class Spread:
 
     @classmethod
     def of(cls, points: Floats) -> "Spread":
+        from sklearn.decomposition import PCA
+
         deviation = points.std(axis=0) + 0.1 * np.median(points.std(axis=0)) + 1e-6
-        _, spread, axes = np.linalg.svd((points - points.mean(axis=0)) / deviation, full_matrices=False)
-        variances = np.append(spread[:_COMPONENTS] ** 2 / len(points), 0) + _SHRINKAGE
-        return cls(points.mean(axis=0), deviation, axes[:_COMPONENTS], variances)
+        with np.errstate(invalid="ignore", divide="ignore"):  # points that are all alike have no variance to explain
+            pca = PCA(min(_COMPONENTS, *points.shape), svd_solver="full").fit(points / deviation)
+        variances = np.append(pca.singular_values_**2 / len(points), 0) + _SHRINKAGE
+        return cls(points.mean(axis=0), deviation, pca.components_, variances)
 
     def solve(self, offsets: Floats) -> Floats:
         """Times the inverse of the covariance."""

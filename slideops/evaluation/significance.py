@@ -1,24 +1,14 @@
 """The rules of promotion. Every test takes whole patients, and the comparison is paired."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
-import pandas as pd
+from scipy import stats
 
-from .metrics import Floats, Predictions
+from .metrics import Floats, Predictions, Verdict
 
 BETTER_P = 0.12  # one-sided: an equal challenger is promoted at most this often
 WORSE_P = 0.05  # for a class's loss of sensitivity
 CHANCE_P = 0.01
-FEW_PATIENTS = 30  # below this, out-of-fold predictions join the held-out ones against chance
-_DRAWS = 20_000
-
-
-@dataclass(frozen=True)
-class Verdict:
-    promote: bool
-    reason: str
-    evidence: dict[str, float] = field(default_factory=dict)
+_ONE_SIDED = {"alternative": "greater", "n_resamples": 4999, "vectorized": True, "batch": 500}
 
 
 def beats_champion(challenger: Predictions, champion: Predictions, margin: float) -> Verdict:
@@ -57,7 +47,7 @@ def beats_chance(predictions: Predictions, source: str) -> Verdict:
     if len(classes) < 2:
         return Verdict(False, f"{source} hold fewer than two classes, so nothing shows that it beats chance")
     means = np.stack([np.bincount(unit_of, p) / np.bincount(unit_of) for p in predictions.probabilities.T], axis=1)
-    ranks = pd.DataFrame(means).rank().to_numpy()
+    ranks = stats.rankdata(means, axis=0)
 
     def area(labelling: Floats) -> Floats:
         """By the mean rank of each class's own probability."""
@@ -67,10 +57,11 @@ def beats_chance(predictions: Predictions, source: str) -> Verdict:
         ]
         return np.asarray(np.mean(own, axis=0))
 
-    rng = np.random.default_rng(0)
-    shuffled = np.concatenate([area(rng.permuted(np.tile(labels, (200, 1)), axis=1)) for _ in range(25)])
-    observed = float(area(labels))
-    p = float((np.count_nonzero(shuffled >= observed - 1e-12) + 1) / (len(shuffled) + 1))
+    test = stats.permutation_test(
+        [labels], lambda own, axis: area(own), permutation_type="pairings", **_ONE_SIDED, rng=0
+    )
+    observed = float(test.statistic)
+    p = float(test.pvalue)
     finding = f"AUROC {observed:.3f} by patient on {source} (p = {p:.4f})"
     evidence = {"patients": len(set(patients)), "auroc": observed, "p": p}
     return Verdict(p <= CHANCE_P, f"it {'beats' if p <= CHANCE_P else 'does not beat'} chance: {finding}", evidence)
@@ -78,6 +69,7 @@ def beats_chance(predictions: Predictions, source: str) -> Verdict:
 
 def _sign_flip_p(gains: Floats) -> float:
     """The chance of a total this high, were each patient as likely to favour either model."""
-    sizes, counts = np.unique(np.abs(gains[gains != 0]).round(12), return_counts=True)
-    favouring = np.random.default_rng(0).binomial(counts, 0.5, (_DRAWS, len(sizes)))
-    return float(np.mean((2 * favouring - counts) @ sizes >= gains.sum() - 1e-9))
+    gains = gains[np.abs(gains) > 1e-12]
+    if len(np.unique(np.abs(gains).round(12))) < 2:  # the test is then the sign test, which needs no draws
+        return float(stats.binom.sf(np.count_nonzero(gains > 0) - 1, len(gains), 0.5))
+    return float(stats.permutation_test([gains], np.sum, permutation_type="samples", **_ONE_SIDED, rng=0).pvalue)

@@ -81,7 +81,7 @@ class FeatureWriter:
             h5py.File(self._stack.enter_context(atomic_write(path)), "w", locking=False)
         )
         file.attrs.update(
-            format_version=FORMAT_VERSION, key=key, settings=settings.model_dump_json(), info=json.dumps(asdict(info))
+            format_version=FORMAT_VERSION, key=key, settings=settings.model_dump_json(), facts=json.dumps(asdict(info))
         )
         file["coords"], file["places"] = grid.coords, grid.places
         file["coords"].attrs["patch_size_level0"] = grid.level0_side
@@ -95,9 +95,13 @@ class FeatureWriter:
         if self._received == self._cells or self._received - self._written >= _CELLS_TO_A_WRITE:
             self._flush()
 
-    def commit(self) -> None:
-        assert self._written == self._cells
-        self._file["mean"] = (self._sum / self._cells).astype(np.float32)
+    @property
+    def complete(self) -> bool:
+        return self._written == self._cells
+
+    def commit(self, mean: NDArray[np.floating] | None = None) -> None:
+        """A file with no features is given its `mean`."""
+        self._file["mean"] = (self._sum / self._cells if mean is None else mean).astype(np.float32)
         self._stack.close()
 
     def discard(self) -> None:

@@ -1,8 +1,8 @@
-"""Tells the user how long embedding will take, how far it is, and what limited it."""
+"""The meter tells the user how long embedding will take, how far it is, and what limited it."""
 
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..slides.slide import Slide
 from ..utils.logging import advance, log
-from .encoders.runner import Encoder
+from .encoders.runner import Runner
 from .store import Store
 
 _SAMPLE_SECONDS = 3  # of running, before the rate is believed
@@ -23,46 +23,56 @@ class Meter:
         self._store = store
         self._bytes = np.cumsum([1 + slide.bytes for slide in slides])
         self._expected: list[int] = []  # cells of each slide that has been surveyed
-        self._finished = self._cells = self._cells_of_finished = 0
-        self._encoder: Encoder | None = None
+        self._finished = self._cells = self._cells_of_finished = self._numbers = 0
+        self._mm2 = 0.0
+        self._runner: Runner | None = None
         self._estimated = False
 
-    def start(self, encoder: Encoder) -> None:
-        if self._encoder is None:
-            self._encoder, self._started, self._busy_before = encoder, time.perf_counter(), encoder.busy_seconds
+    def start(self, runner: Runner) -> None:
+        if self._runner is None:
+            self._runner = runner
+            self._started = time.perf_counter()
+            self._busy_before = runner.busy_seconds
 
-    def expect(self, cells: int) -> None:
-        self._expected.append(cells)
+    def expect(self, cells: Mapping[float, int]) -> None:
+        """Take note of a slide's number of cells of each size."""
+        self._expected.append(sum(cells.values()))
+        if cells:
+            self._mm2 += cells[min(cells)] * (min(cells) * (1 - self._store.settings.overlap) / 1000) ** 2
 
     def count(self, features: NDArray[np.float32]) -> None:
         self._cells += len(features)
-        share_of_slide = (self._cells - self._cells_of_finished) / self._expected[self._finished]
-        advance("Embedding", self._finished + share_of_slide, len(self._bytes))
+        self._numbers += features.size
+        share_of_slide = (self._cells - self._cells_of_finished) / max(self._expected[self._finished], 1)
+        advance("Embedding", self._finished + np.clip(share_of_slide, 0, 0.99), len(self._bytes))
         if not self._estimated and (seconds := time.perf_counter() - self._started) > _SAMPLE_SECONDS:
             self._estimated = True
-            self._estimate(self._cells / seconds, features.shape[1])
+            self._estimate(seconds)
 
     def finish(self) -> None:
-        self._finished, self._cells_of_finished = self._finished + 1, self._cells
+        self._cells_of_finished += self._expected[self._finished]
+        self._finished += 1
         advance("Embedding", self._finished, len(self._bytes))
 
     def report(self) -> None:
-        if self._encoder and self._cells:
+        if self._runner and self._cells:
             seconds = time.perf_counter() - self._started
-            busy = (self._encoder.busy_seconds - self._busy_before) / seconds
-            limit = "the encoder" if busy > _ENCODER_BOUND else "reading"
+            busy = (self._runner.busy_seconds - self._busy_before) / seconds
             log.info(
-                f"Embedded {self._cells:,} cells in {seconds:.1f} s, {self._cells / seconds:,.0f} cells a second, on "
-                f"the {'GPU' if self._encoder.on_gpu else 'CPU'}. The limit was {limit} (encoder busy {busy:.0%}).",
+                f"Embedded {self._mm2:,.1f} mm² of tissue in {seconds:.1f} s on the "
+                f"{'GPU' if self._runner.on_gpu else 'CPU'}: {self._mm2 / seconds:,.2f} mm², or "
+                f"{self._cells / seconds:,.0f} grid cells a second. "
+                f"The limit was {'the encoder' if busy > _ENCODER_BOUND else 'reading'} (encoder busy {busy:.0%})."
             )
 
-    def _estimate(self, rate: float, width: int) -> None:
-        """Slides not yet surveyed are taken to hold as many cells to a byte as those that have been."""
-        cells = sum(self._expected) * self._bytes[-1] / self._bytes[len(self._expected) - 1]
-        if cells / rate > _LONG_RUN_SECONDS:
-            needed = cells * width * np.dtype(self._store.settings.stored_as).itemsize
-            free = shutil.disk_usage(self._store.folder).free
+    def _estimate(self, seconds: float) -> None:
+        """Slides not yet surveyed are taken to hold as much tissue to a byte as those that have been."""
+        unsurveyed = self._bytes[-1] / self._bytes[len(self._expected) - 1]
+        times_as_much = sum(self._expected) * unsurveyed / self._cells
+        if seconds * times_as_much > _LONG_RUN_SECONDS:
+            needed = self._numbers * times_as_much * np.dtype(self._store.settings.stored_as).itemsize
             log.info(
-                f"About {cells:,.0f} cells to embed: {timedelta(seconds=round(cells / rate))} (h:m:s) and "
-                f"{needed / 1e6:,.0f} MB of disk, of {free / 1e6:,.0f} MB free."
+                f"About {self._mm2 * unsurveyed:,.0f} mm² of tissue to embed: "
+                f"{timedelta(seconds=round(seconds * times_as_much))} (h:m:s) and {needed / 1e6:,.0f} MB of disk, "
+                f"of {shutil.disk_usage(self._store.folder).free / 1e6:,.0f} MB free."
             )

@@ -1,12 +1,33 @@
-from collections.abc import Iterator, Sequence
+"""A source gives each slide its bags, one for each view. `embed`, training and scoring all get them this way."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Protocol
 
 from ..slides.slide import Slide
 from .store import Embedded, Store
 
 
-def embed(slides: Sequence[Slide], store: Store, sizes: Sequence[float]) -> Iterator[Embedded]:
-    """Slides to stored features: the one way by which `embed`, training and scoring all get them."""
-    from .pipeline import Pipeline
+class FeatureSource(Protocol):
+    """It serves any number of calls, one at a time, until one is abandoned or it is closed."""
 
-    with Pipeline(store) as pipeline:
-        yield from pipeline.run(slides, store.folder, sizes)
+    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
+        """Yield a result for each slide, in order, with a file under `folder` for each view of those cell sizes."""
+
+    def close(self) -> None: ...
+
+
+def open_source(store: Store) -> FeatureSource:
+    if store.encoders:
+        from .pipeline import Pipeline
+
+        return Pipeline(store)
+    from .tissue_only import TissueOnly
+
+    return TissueOnly(store)
+
+
+def embed(slides: Sequence[Slide], store: Store) -> Iterator[Embedded]:
+    with closing(open_source(store)) as source:
+        yield from source.bags(slides, store.folder, store.settings.cell_um)

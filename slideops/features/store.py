@@ -1,17 +1,18 @@
-"""Where feature files are kept, each keyed by all that went into it."""
+"""The store keeps feature files, each under a key of all that went into it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import h5py
 
 from ..errors import SlideError, SlideopsError
 from ..slides.grid import Layout
 from ..slides.slide import PREPROCESSING_VERSION, Slide, SlideInfo
-from ..utils.files import file_name
+from ..utils.files import Relocation, file_name
 from ..utils.hashing import digest_files, digest_of
-from .encoders.encoder import Weights
+from .encoders.encoder import Encoder, fetch_encoder
 from .hdf5 import opened, read_info
 from .settings import FeatureSettings
 
@@ -19,13 +20,12 @@ from .settings import FeatureSettings
 @dataclass(frozen=True)
 class Embedded:
     slide: Slide
-    files: dict[float, Path] = field(default_factory=dict)  # by cell size
+    files: dict[float, Path] = field(default_factory=dict)  # by cell size, which names a view
     error: SlideError | None = None
-    fresh: bool = False  # the encoder ran on it, as against finding it in the store
+    fresh: bool = False  # an encoder ran on it, as against finding it in the store
 
     @property
     def finest(self) -> Path:
-        """The file of the smallest cells."""
         return self.files[min(self.files)]
 
     @property
@@ -37,12 +37,19 @@ class Embedded:
 class Store:
     folder: Path
     settings: FeatureSettings
-    weights: Weights
+    encoders: Mapping[float, Encoder]  # by cell size; with none, its files hold only where the tissue is
     by_slide_id: bool = False  # name files for people, rather than by their key
+
+    @classmethod
+    def with_encoders(cls, folder: Path, settings: FeatureSettings, by_slide_id: bool = False) -> Self:
+        encoders = {um: fetch_encoder(settings.view(um), settings.precision) for um in settings.cell_um}
+        return cls(folder, settings, encoders, by_slide_id)
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.settings.cell_um, self.weights.input_px, self.settings.overlap, self.settings.region)
+        settings = self.settings
+        cell_px = self.encoders[settings.cell_um[0]].input_px if self.encoders else Layout.cell_px
+        return Layout(settings.cell_um, cell_px, settings.overlap, settings.region)
 
     def find(self, slide: Slide, mpp: float, sizes: Sequence[float]) -> Embedded | None:
         keys = {um: self.key(slide, mpp, um) for um in sizes}
@@ -53,14 +60,19 @@ class Store:
     def key(self, slide: Slide, mpp: float, cell_um: float) -> str:
         """`slide` must have its digest, and `mpp` is its resolved scale."""
         region = digest_files([slide.annotations]) if self.settings.region and slide.annotations else None
-        # The weights' config stands for the encoder, so that it does not matter where its file lay.
-        settings = self.settings.model_dump(exclude={"encoder"})
-        if self.weights.quantised_at_run_time:
-            settings["cells_at_once"] = 1  # the features that were made from whole batches are not to be used
-        return digest_of(slide.digest, mpp, region, settings, cell_um, self.weights.config, PREPROCESSING_VERSION)
+        if encoder := self.encoders.get(cell_um):
+            # Its config stands for the encoder, so that it does not matter where its file lay.
+            made_by = [self.settings.model_dump(exclude={"encoder"}) | encoder.key_settings, cell_um, encoder.config]
+        else:
+            made_by = [vars(self.layout), cell_um]
+        return digest_of(slide.digest, mpp, region, *made_by, PREPROCESSING_VERSION)
 
     def path(self, slide: Slide, key: str) -> Path:
         return self.folder / (f"{file_name(slide.slide_id)}.h5" if self.by_slide_id else f"{key[:2]}/{key}.h5")
+
+    def relocated(self, move: Relocation) -> Self:
+        """Another node needs the encoders, and none of the files that are stored here."""
+        return replace(self, encoders={um: encoder.relocated(move) for um, encoder in self.encoders.items()})
 
     def _holds(self, slide: Slide, key: str) -> bool:
         path = self.path(slide, key)

@@ -2,9 +2,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..cohort.study import Study
-from ..cohort.versioning.versions import secret_of
 from ..errors import SlideopsError
-from ..models.model import Marker
 from ..models.recipes import recipe_names
 from ..services.cluster import Cluster
 from ..services.registry import Registry
@@ -16,7 +14,7 @@ from ..training.plan import Plan, study_recipe
 from ..training.tracking import parent_run
 from ..utils.files import remove, write_text
 from ..utils.logging import log
-from .data_tasks import current_dataset
+from .data_tasks import validate_and_version
 from .model_tasks import embed
 from .steps import publish, step, study_flow
 
@@ -34,8 +32,11 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
             f"{page} is not a comparison that slideops wrote, and would be replaced. Name another file."
         )
     with study.exclusive(), Cluster(study) as cluster:
-        dataset, results, skipped = current_dataset(study), list[ComparisonResult](), {}
-        marker = Marker(secret_of(study, dataset.version))
+        dataset = validate_and_version(study)
+        if not study.settings.target_for([entry.label for entry in dataset.entries]).classes:
+            raise SlideopsError("Only recipes that predict classes can be compared.")
+        results: list[ComparisonResult] = []
+        skipped = {}
         if "site" not in recipes and not any(entry.site for entry in dataset.entries):
             del chosen["site"]
         with parent_run(Registry(study), f"compare on {dataset.version[:8]}") as run:
@@ -44,9 +45,8 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
                 try:
                     plan = Plan.of(study, dataset, name, recipe)
                     prepared = step(embed, study, dataset, plan, cluster)
-                    results.append(
-                        step(cross_validate, plan, prepared.job, run, study.trials / prepared.key, cluster, marker)
-                    )
+                    trials = study.trials / prepared.key
+                    results.append(step(cross_validate, plan, prepared.job, run, trials, cluster, prepared.marker))
                 except SlideopsError as error:
                     skipped[name] = str(error)
                     log.warning(f"{name} could not run: {error}")

@@ -22,15 +22,12 @@ def promote(folder: Path, version: str | None = None, force: bool = False) -> De
     if not versions:
         raise SlideopsError("The study has no model yet. Run `slideops retrain`.")
     with data_lock(study):
-        return decide(registry, versions[0], pinned_dataset(study), force)
+        return decide(study, registry, versions[0], pinned_dataset(study), force)
 
 
-def decide(registry: Registry, version: ModelVersion, dataset: Dataset, force: bool = False) -> Decision:
-    decision = step(promotion.promote, registry, version, dataset, force)
+def decide(study: Study, registry: Registry, version: ModelVersion, dataset: Dataset, force: bool = False) -> Decision:
+    decision = step(promotion.promote, study, registry, version, dataset, force)
     evidence = [f"{name}: {value:.4g}" for name, value in decision.evidence.items()]
-    publish(
-        "promotion",
-        f"Version {decision.version} {'' if decision.promoted else 'not '}promoted",
-        [decision.reason, *evidence],
-    )
+    outcome = "promoted" if decision.promoted else "not promoted"
+    publish("promotion", f"Version {decision.version} {outcome}", [decision.reason, *evidence])
     return decision

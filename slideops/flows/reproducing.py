@@ -6,9 +6,8 @@ import numpy as np
 from ..cohort.dataset import Dataset
 from ..cohort.file_index import FileIndex
 from ..cohort.study import Study
-from ..cohort.versioning.versions import export_version, secret_of
+from ..cohort.versioning.versions import export_version
 from ..models.artifacts import OUT_OF_FOLD, PLAN, read_table
-from ..models.model import Marker
 from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..training.plan import Plan
@@ -32,16 +31,15 @@ def reproduce(folder: Path, version: str) -> Reproduced:
     study = Study.open(folder)
     registry = Registry(study)
     original = registry.version(version)
-    plan = Plan.model_validate_json(registry.artifact(original, PLAN).read_bytes())
+    plan = Plan.read(registry.artifact(original, PLAN))
     with study.exclusive(), Cluster(study) as cluster:
         data = step(export_version, study, plan.dataset_version)
         prepared = step(embed, study, Dataset.read(data, plan.dataset_version, FileIndex(study.work)), plan, cluster)
-        again = step(search_and_register, registry, prepared, cluster, {"reproduces": str(original.version)})
+        again = step(search_and_register, study, registry, prepared, cluster, {"reproduces": str(original.version)})
     before, now = (read_table(registry.artifact(v, OUT_OF_FOLD)).set_index("case") for v in (original, again))
     # Release 0.1.0 listed its cases by name.
-    marker = Marker(secret_of(study, plan.dataset_version))
-    before = before.rename(index={case.name: marker.case(case.name) for case in prepared.job.cases})
+    before = before.rename(index={case.name: prepared.marker.case(case.name) for case in prepared.job.cases})
     gaps = (before.filter(regex="^p_") - now.filter(regex="^p_")).abs().to_numpy()
-    difference = None if np.isnan(gaps).any() else float(gaps.max())
+    difference = None if np.isnan(gaps).any() else float(gaps.max(initial=0))
     same_code = original.tags["code_version"] == again.tags["code_version"]
     return Reproduced(int(original.version), int(again.version), plan.dataset_version, data, same_code, difference)

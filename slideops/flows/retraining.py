@@ -7,7 +7,7 @@ from ..services.cluster import Cluster
 from ..services.registry import Registry
 from ..serving.promotion.decisions import DECISION, list_versions
 from ..training.plan import Plan, study_recipe
-from .data_tasks import current_dataset
+from .data_tasks import validate_and_version
 from .model_tasks import embed, search_and_register
 from .promoting import decide
 from .steps import step, study_flow
@@ -38,12 +38,12 @@ def retrain(folder: Path, recipe: str | None = None, scheduled: bool = False) ->
     chosen, registry = study_recipe(study, name), Registry(study)
     with study.exclusive():
         with Cluster(study) as cluster:
-            dataset = current_dataset(study, scheduled)
+            dataset = validate_and_version(study, scheduled)
             prepared = step(embed, study, dataset, Plan.of(study, dataset, name, chosen), cluster)
             existing = next((v for v in registry.versions() if v.tags.get(INPUTS) == prepared.key), None)
-            version = existing or step(search_and_register, registry, prepared, cluster, {INPUTS: prepared.key})
+            version = existing or step(search_and_register, study, registry, prepared, cluster, {INPUTS: prepared.key})
         # A run that was killed may have registered a version without deciding on it.
-        decision = None if DECISION in version.tags else decide(registry, version, dataset)
+        decision = None if DECISION in version.tags else decide(study, registry, version, dataset)
     info = next(info for info in list_versions(registry) if info.version == int(version.version))
     unchanged = f"nothing has changed since version {info.version}, so nothing was trained"
     return Retrained(

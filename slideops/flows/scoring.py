@@ -1,15 +1,15 @@
 from pathlib import Path
 
+from ..cohort.dataset import Entry
 from ..cohort.study import Study
 from ..cohort.tables.labels import read_batch_table
 from ..errors import SlideopsError
 from ..services.cluster import Cluster
 from ..services.registry import CHAMPION, Registry
-from ..serving.records import BatchSlide, described
 from ..serving.registered_model import RegisteredModel
-from ..serving.scoring.batch import score_batch
+from ..serving.scoring.batch import Batch, described
 from ..serving.scoring.downloads import local_sources
-from ..serving.scoring.inbox import Batch, Inbox
+from ..serving.scoring.inbox import Arrivals, Inbox
 from ..serving.scoring.output import Output
 from ..serving.summary import Summary
 from ..serving.training_patients import TrainingPatients
@@ -32,16 +32,13 @@ def score(
     study = Study.open(folder)
     if any(out.is_relative_to(own) for own in (study.data, study.work, study.root / ".dvc")):
         raise SlideopsError(f"{out} is among the study's own files. Choose another folder for the results.")
-    stored = step(RegisteredModel.named, Registry(study), model)
-    table = labels and read_batch_table(labels, study.table, stored.classes)
-    output = Output(out, stored.identity)
-    annotations = annotations or (study.annotations if stored.needs_regions else None)
-    with output.claimed(), Cluster(study) as cluster:
+    registered = step(RegisteredModel.named, Registry(study), model)
+    table = labels and read_batch_table(labels, study.table, registered.target.classes)
+    output = Output(out, registered.identity)
+    with output.claimed():
         slides = slides_in(step(local_sources, sources, output.scratch / "downloads"), mpp)
-        items = described(with_annotations(slides, annotations), table, stored.classes)
-        summary = step(score_batch, stored, TrainingPatients(stored, study), items, output, cluster)
-    publish("scoring", f"Scored with version {summary.model_version}", summary.lines())
-    return summary
+        annotated = with_annotations(slides, annotations or _regions(study, registered))
+        return _score(study, registered, described(annotated, table, registered.target.classes), output)
 
 
 @study_flow
@@ -53,20 +50,30 @@ def score_inbox(folder: Path) -> None:
         log.warning("The study has no champion yet, so the inbox waits.")
         return
     for batch in inbox.batches(str(champion)):
-        failed = _score(registry, batch) if batch.slides else []
+        failed = (
+            _score_arrivals(study, step(RegisteredModel.named, registry, batch.version), batch) if batch.slides else []
+        )
         inbox.close(batch, failed)
         failures += len(failed)
     if failures:
         raise SlideopsError(f"{failures} slide(s) could not be scored. See the newest folder in {inbox.results}.")
 
 
-def _score(registry: Registry, batch: Batch) -> list[str]:
-    """Returns the keys of the slides that failed."""
-    study, stored = registry.study, step(RegisteredModel.named, registry, batch.version)
-    slides = with_annotations(batch.slides.values(), study.annotations if stored.needs_regions else None)
-    output = Output(batch.folder, stored.identity)
-    with output.claimed(), Cluster(study) as cluster:
-        items = [BatchSlide(slide) for slide in slides]
-        summary = step(score_batch, stored, TrainingPatients(stored, study), items, output, cluster)
-    publish("scoring", f"Scored with version {summary.model_version}", [*summary.lines(), f"See {batch.folder}."])
+def _score_arrivals(study: Study, model: RegisteredModel, batch: Arrivals) -> list[str]:
+    """Return the keys of the slides that failed."""
+    output = Output(batch.folder, model.identity)
+    slides = with_annotations(batch.slides.values(), _regions(study, model))
+    with output.claimed():
+        _score(study, model, [Entry(slide) for slide in slides], output)
     return [key for key, slide in zip(batch.slides, slides, strict=True) if not output.finished(slide)]
+
+
+def _regions(study: Study, model: RegisteredModel) -> Path | None:
+    return study.annotations if model.needs_regions else None
+
+
+def _score(study: Study, model: RegisteredModel, entries: list[Entry], output: Output) -> Summary:
+    with Cluster(study) as cluster:
+        summary = step(Batch(model, TrainingPatients(model, study), output, cluster).score, entries)
+    publish("scoring", f"Scored with version {summary.model_version}", [*summary.lines(), f"See {output.folder}."])
+    return summary

@@ -3,7 +3,7 @@
 import hmac
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,19 @@ from pydantic import JsonValue
 from safetensors import numpy as numpy_files
 
 from ..errors import refuse_newer
-from ..evaluation.calibration import Calibration
 from ..evaluation.ood import OodDetector
-from ..features.encoders.encoder import Weights
+from ..features.encoders.encoder import Encoder, encoder_for
 from ..features.settings import FeatureSettings
+from ..features.store import Store
 from ..utils.names import patient_key
 from ..utils.settings import Settings
 from .method import Case, Context, Method, Prediction
-from .recipes import Params, build_method
+from .recipes import METHODS, Params, build_method
+from .targets.target import AnyTarget
 
 FORMAT_VERSION = 2
-MANIFEST, LEARNT, OOD, ENCODER = "model.json", "learnt-{}.safetensors", "familiarity.safetensors", "encoder"
+MANIFEST = "model.json"
+_LEARNT, _OOD = "learnt-{}.safetensors", "ood.safetensors"
 
 
 class Member(Settings):
@@ -36,12 +38,10 @@ class Manifest(Settings):
     method: str
     members: tuple[Member, ...]  # best first
     features: FeatureSettings
-    classes: tuple[str, ...]
-    ordered: bool  # the classes go from least to most severe
+    encoders: dict[float, str]  # by cell size: the folder of each view's, or of the network that it fine-tuned
+    target: AnyTarget  # with its calibration
     by_patient: bool  # a label belongs to a patient, whose slides make one bag
     annotation_classes: dict[str, str]
-    calibration: Calibration
-    review_below: float
     dataset_version: str
     trained_on: tuple[str, ...]  # the marks of its patients and slides, keyed by that version's secret
     training: dict[str, JsonValue]  # what a batch is compared with to find drift
@@ -50,7 +50,7 @@ class Manifest(Settings):
 @dataclass(frozen=True)
 class Model:
     manifest: Manifest
-    weights: Weights
+    store: Store  # says how its features are made, wherever they are then kept
     methods: list[Method[Any]]
     ood: OodDetector
 
@@ -58,19 +58,20 @@ class Model:
     def load(cls, folder: Path) -> "Model":
         from safetensors.torch import load_file
 
-        manifest, weights = read_manifest(folder), Weights(folder / ENCODER)
-        context = Context(
-            manifest.classes, manifest.features, weights, 0, manifest.annotation_classes, manifest.ordered
-        )
+        manifest = read_manifest(folder)
+        features = manifest.features
+        encoders = encoders_in(folder, manifest)
+        pretrained = encoders.pop(features.cell_um[0]) if METHODS[manifest.method].fine_tunes else None
+        context = Context(manifest.target, features, pretrained, annotation_classes=manifest.annotation_classes)
         methods = [build_method(manifest.method, member.params, context) for member in manifest.members]
         for index, method in enumerate(methods):
-            method.restore(load_file(folder / LEARNT.format(index)))
-        return cls(manifest, weights, methods, OodDetector.from_arrays(numpy_files.load_file(folder / OOD)))
+            method.restore(load_file(folder / _LEARNT.format(index)))
+        ood = OodDetector.from_arrays(numpy_files.load_file(folder / _OOD))
+        return cls(manifest, Store(folder, features, encoders), methods, ood)
 
     @property
     def cell_sizes(self) -> list[float]:
-        """The smallest size is always among them, as it tells unfamiliar slides."""
-        return sorted({self.manifest.features.cell_um[0], *(um for method in self.methods for um in method.cell_sizes)})
+        return sorted(self.store.encoders) or [self.manifest.features.cell_um[0]]
 
     def predict(self, case: Case) -> Prediction:
         return joined_prediction(self.methods, [member.weight for member in self.manifest.members], case)
@@ -89,11 +90,22 @@ def read_manifest(folder: Path) -> Manifest:
     return Manifest.model_validate(stored)
 
 
-def save_model(folder: Path, manifest: Manifest, weights: Weights, learnt: Sequence[Path], ood: OodDetector) -> None:
-    shutil.copytree(weights.folder, folder / ENCODER)
+def encoders_in(folder: Path, manifest: Manifest) -> dict[float, Encoder]:
+    features = manifest.features
+    return {
+        um: encoder_for(features.view(um), features.precision, folder / own) for um, own in manifest.encoders.items()
+    }
+
+
+def save_model(
+    folder: Path, manifest: Manifest, encoders: Iterable[Encoder], learnt: Sequence[Path], ood: OodDetector
+) -> None:
+    folder.mkdir()
+    for source in {encoder.folder for encoder in encoders}:
+        shutil.copytree(source, folder / source.name)
     for index, file in enumerate(learnt):
-        shutil.copyfile(file, folder / LEARNT.format(index))
-    numpy_files.save_file(ood.arrays(), folder / OOD)
+        shutil.copyfile(file, folder / _LEARNT.format(index))
+    numpy_files.save_file(ood.arrays(), folder / _OOD)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
 
 

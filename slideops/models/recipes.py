@@ -1,34 +1,42 @@
 """A recipe says how a slide is viewed, what encodes it, what aggregates, and what is searched."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, reduce
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import yaml
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from ..errors import SlideopsError
-from ..features.settings import FeatureSettings
+from ..features.settings import FeatureSettings, View
 from ..utils.settings import Settings, explain
 from . import params
+from .heads.params import head_params
 from .method import Context, Method
 
 Params = dict[str, JsonValue]
 
-# Each method's settings, and where it is. Named rather than imported, since importing them costs seconds.
-METHODS: dict[str, tuple[type[Settings], str]] = {
-    "attention": (params.AttentionParams, "heads.trainer:HeadTrainer"),
-    "grid": (params.GridParams, "finetune.grid_attention:TrainedAttention"),
-    "window": (params.WindowParams, "finetune.sliding_window:SlidingWindow"),
-    "whole": (params.TuningParams, "finetune.whole_image:WholeImage"),
-    "patches": (params.PatchParams, "finetune.patch_classifier:Patches"),
-    "texture": (params.TextureParams, "baselines.texture:Texture"),
-    "majority": (Settings, "baselines.linear:Majority"),
-    "colour": (params.LinearParams, "baselines.linear:MeanColour"),
-    "site": (params.LinearParams, "baselines.linear:Site"),
+
+class MethodEntry(NamedTuple):
+    check: Callable[[Params], Settings]  # reads its settings
+    where: str  # it is named and not imported, since importing it costs seconds
+    reads: Literal["features", "pixels", "neither"]
+    fine_tunes: bool = False
+
+
+METHODS = {
+    "attention": MethodEntry(head_params, "heads.trainer:HeadTrainer", "features"),
+    "grid": MethodEntry(params.GridParams.model_validate, "finetune.grid_attention:TrainedAttention", "pixels", True),
+    "window": MethodEntry(params.WindowParams.model_validate, "finetune.sliding_window:SlidingWindow", "pixels", True),
+    "whole": MethodEntry(params.TuningParams.model_validate, "finetune.whole_image:WholeImage", "pixels", True),
+    "patches": MethodEntry(params.PatchParams.model_validate, "finetune.patch_classifier:Patches", "pixels", True),
+    "texture": MethodEntry(params.TextureParams.model_validate, "baselines.texture:Texture", "pixels"),
+    "majority": MethodEntry(Settings.model_validate, "baselines.linear:Majority", "neither"),
+    "colour": MethodEntry(params.LinearParams.model_validate, "baselines.linear:MeanColour", "neither"),
+    "site": MethodEntry(params.LinearParams.model_validate, "baselines.linear:Site", "neither"),
 }
 
 
@@ -60,7 +68,7 @@ class Recipe(Settings):
     def candidates(self) -> list[Params]:
         """Complete and distinct. The first is `params` itself: the configuration that is fixed before any search."""
         changes = [dict(zip(grid, values, strict=True)) for grid in self.search for values in product(*grid.values())]
-        checked = (METHODS[self.method][0].model_validate(self.params | change) for change in [{}, *changes])
+        checked = (METHODS[self.method].check(self.params | change) for change in [{}, *changes])
         return [candidate.model_dump(mode="json") for candidate in {c.model_dump_json(): c for c in checked}.values()]
 
     @cached_property
@@ -68,6 +76,19 @@ class Recipe(Settings):
         """The features to store: `features`, at the cell sizes that the candidates use."""
         sizes = [candidate["cell_um"] for candidate in self.candidates if "cell_um" in candidate]
         return FeatureSettings.model_validate(self.features.model_dump() | {"cell_um": sizes or self.features.cell_um})
+
+    @property
+    def views(self) -> list[View]:
+        """These are the views whose encoders it needs, whether to run or to fine-tune."""
+        entry = METHODS[self.method]
+        needs_encoders = entry.reads == "features" or entry.fine_tunes
+        return [self.embedding.view(um) for um in self.embedding.cell_um if needs_encoders]
+
+    @property
+    def encoder_names(self) -> str:
+        """A folder is named without its path, which may name a person."""
+        names = (view.encoder.name for view in self.views)
+        return ", ".join(dict.fromkeys(Path(name).name if name.startswith("/") else name for name in names)) or "none"
 
 
 def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool = False) -> Recipe:
@@ -93,8 +114,8 @@ def recipe_names(changes: Mapping[str, object]) -> list[str]:
 
 
 def build_method(name: str, settings: Params, context: Context) -> Method[Any]:
-    params_type, where = METHODS[name]
-    method: Method[Any] = pkgutil.resolve_name(f"{__package__}.{where}")(params_type.model_validate(settings), context)
+    entry = METHODS[name]
+    method: Method[Any] = pkgutil.resolve_name(f"{__package__}.{entry.where}")(entry.check(settings), context)
     return method
 
 

@@ -18,12 +18,12 @@ pooling:
   params: {heads: 0, smoothing: 0, learning_rate: 0.003}
   search: {cell_um: [112, 224], l2: [0.03, 0.3]}
 
-# The methods below take only their tissue from the stored features. With these, the default's features serve them too.
+# The methods below store no features. Their cells say where the tissue is, and two sizes let them tell a wrong scale.
 grid-attention:
   description: Grid attention as published, training a pre-activation ResNet-18
   method: grid
   features:
-    <<: &shared {stages: true, stain_normalisation: true, cell_um: [112, 224]}
+    <<: &shared {cell_um: [112, 224]}
     encoder: {name: resnetv2_18.ra4_e3600_r224_in1k}
   quick:
     description: Grid attention, briefly training resnet18.tv_in1k in place of the published pre-activation ResNet-18

@@ -15,12 +15,13 @@ from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..utils.logging import log
 from ..utils.parallel import prefetch
+from . import s3
 from .addresses import ray_address
-from .file_staging import FileStager, Staged
+from .file_staging import FileStager, Portable, Staged
 from .ray_session import environment, joined, private_ray
 
-S = TypeVar("S")
-T = TypeVar("T")
+S = TypeVar("S", bound=Portable)
+T = TypeVar("T", bound=Portable)
 R = TypeVar("R")
 
 _LARGEST_CHUNK = 32
@@ -72,12 +73,13 @@ class Cluster:
 
         # Each chunk on a GPU gets a new process, as one that has used CUDA cannot move to another GPU.
         remote: Any = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus))(_work_on)
-        common, done = ray.put(self.stager.pack(shared)), Counter[str]()
-        chunks = (self.stager.pack(items[start : start + size], once=True) for start in range(0, len(items), size))
+        common, done = ray.put(self.stager.stage([shared])), Counter[str]()
+        chunks = (self.stager.stage(items[start : start + size], once=True) for start in range(0, len(items), size))
         for chunk, task in prefetch(((c, remote.remote(work, common, c, cores)) for c in chunks), 2 * self.machines):
             with plain_errors():
                 results, where = ray.get(task)
-            chunk.discard()
+            if chunk.storage:
+                s3.remove_under(chunk.storage)
             done[where] += len(results)
             yield from results
         for where, count in done.items():
@@ -110,4 +112,4 @@ def _work_on(
     task = ray.get_runtime_context()
     where = f"node {task.get_node_id()[:8]}, with {task.get_assigned_resources().get('GPU', 0):g} GPU"
     with tempfile.TemporaryDirectory() as folder, environment({"SLIDEOPS_CORES": str(cores)}):
-        return work(shared.open(node_cache()), chunk.open(Path(folder))), where
+        return work(shared.open(node_cache())[0], chunk.open(Path(folder))), where

@@ -2,11 +2,10 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import SlideError
-from ..features.encoders.encoder import Weights
-from ..features.settings import FeatureSettings
 from ..features.source import embed
 from ..features.store import Embedded, Store
 from ..slides.slide import Slide
@@ -17,17 +16,15 @@ from .cluster import Cluster
 
 def embed_dataset(slides: Sequence[Slide], store: Store, cluster: Cluster) -> list[Embedded]:
     """For slides whose digest and scale are known, so that the stored ones are not even opened."""
-    sizes = store.settings.cell_um
-    results = {slide: store.find(slide, slide.mpp or 0, sizes) for slide in slides}
+    results = {slide: store.find(slide, slide.mpp or 0, store.settings.cell_um) for slide in slides}
     if missing := [slide for slide, result in results.items() if result is None]:
-        fresh = _on_nodes(missing, store, cluster) if cluster.address else embed(missing, store, sizes)
+        fresh = _on_nodes(missing, store, cluster) if cluster.address else embed(missing, store)
         results.update(zip(missing, fresh, strict=True))
     return [result for slide in slides if (result := results[slide])]
 
 
 def _on_nodes(slides: Sequence[Slide], store: Store, cluster: Cluster) -> Iterator[Embedded]:
-    # As JSON, so that the path of a weights file is not taken for something to send.
-    contents = cluster.spread(_embed_chunk, (store.settings.model_dump_json(), store.weights), slides)
+    contents = cluster.spread(_embed_chunk, store, slides)
     for slide, content in zip(slides, tracked("Embedding", contents, slides), strict=True):
         if isinstance(content, SlideError):
             yield Embedded(slide, error=content)
@@ -36,13 +33,10 @@ def _on_nodes(slides: Sequence[Slide], store: Store, cluster: Cluster) -> Iterat
         for um, path in files.items():
             with atomic_write(path) as partial:
                 partial.write_bytes(content[um])
-        yield Embedded(slide, files, fresh=True)
+        yield Embedded(slide, files, fresh=bool(store.encoders))
 
 
-def _embed_chunk(shared: tuple[str, Weights], slides: Sequence[Slide]) -> list[dict[float, bytes] | SlideError]:
-    settings = FeatureSettings.model_validate_json(shared[0])
+def _embed_chunk(store: Store, slides: Sequence[Slide]) -> list[dict[float, bytes] | SlideError]:
     with tempfile.TemporaryDirectory() as folder:
-        return [
-            result.error or {um: path.read_bytes() for um, path in result.files.items()}
-            for result in embed(slides, Store(Path(folder), settings, shared[1]), settings.cell_um)
-        ]
+        results = embed(slides, replace(store, folder=Path(folder)))
+        return [result.error or {um: path.read_bytes() for um, path in result.files.items()} for result in results]

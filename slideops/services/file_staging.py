@@ -1,22 +1,28 @@
-"""Sends a value to another node together with every file that it names."""
+"""Staging sends values to another node together with the files that they name."""
 
-import io
-import pickle
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from ..errors import SlideopsError
+from ..utils.files import Relocation
 from ..utils.hashing import digest_of
 from ..version import code_version
 from . import s3
 
-T = TypeVar("T")
-
 _TRANSFERS = 8
+
+
+class Portable(Protocol):
+    def relocated(self, move: Relocation) -> Self:
+        """Return a copy in which each file or folder that another node needs, and no other, has been through `move`."""
+
+
+P = TypeVar("P", bound=Portable)
 
 
 @dataclass(frozen=True)
@@ -31,22 +37,19 @@ class _File:
 
 
 @dataclass(frozen=True)
-class Staged(Generic[T]):
-    """Pickled, as all that Ray sends between its nodes is."""
-
-    content: bytes
-    files: tuple[_File, ...]
+class Staged(Generic[P]):
+    values: Sequence[P]
+    files: Sequence[_File]
     storage: str | None
     code: str
 
-    def open(self, folder: Path) -> T:
-        """The value, with its paths moved under `folder`, to which the files are fetched if they are not there."""
+    def open(self, folder: Path) -> list[P]:
+        """Return the values with their paths under `folder`, to which the files are fetched if they are not there."""
         if self.code != code_version():
             raise SlideopsError(f"A node has slideops {code_version()}, not {self.code}. Install the same on all.")
-        root = folder if self.storage else Path("/")
 
         def local(path: Path) -> Path:
-            return root / path.relative_to("/")
+            return folder / path.relative_to("/") if self.storage else path
 
         def fetch(file: _File) -> None:
             path = local(file.path)
@@ -55,19 +58,9 @@ class Staged(Generic[T]):
             if self.storage and not (path.exists() and path.stat().st_mtime_ns == file.modified_ns):
                 s3.download(f"{self.storage}/{file.key}", path, file.modified_ns)
 
-        class Unpacker(pickle.Unpickler):
-            def persistent_load(self, path: str) -> Path:
-                return local(Path(path))
-
         with ThreadPoolExecutor(_TRANSFERS) as threads:
             list(threads.map(fetch, self.files))
-        value: T = Unpacker(io.BytesIO(self.content)).load()
-        return value
-
-    def discard(self) -> None:
-        """For one that was packed `once`."""
-        if self.storage:
-            s3.remove_under(self.storage)
+        return [value.relocated(local) for value in self.values]
 
 
 class FileStager:
@@ -76,30 +69,21 @@ class FileStager:
     def __init__(self, storage: str | None) -> None:
         self._storage = storage and storage.rstrip("/")
 
-    def pack(self, value: T, once: bool = False) -> Staged[T]:
-        """Its files stay on the storage for later runs, unless they are needed only once."""
-        paths: set[Path] = set()
-
-        class Packer(pickle.Pickler):
-            def persistent_id(self, item: Any) -> str | None:
-                if isinstance(item, Path) and item.is_absolute():
-                    paths.add(item)
-                    return str(item)
-                return None
-
-        Packer(content := io.BytesIO()).dump(value)
+    def stage(self, values: Sequence[P], once: bool = False) -> Staged[P]:
+        """The files stay on the storage for later runs, unless they are needed only once."""
+        paths: dict[Path, Path] = {}
+        values = [value.relocated(lambda path: paths.setdefault(path, path)) for value in values]
         named = [file for path in paths for file in [path, *path.rglob("*")] if "__pycache__" not in file.parts]
-        files = [_File(file, (s := file.stat()).st_size, s.st_mtime_ns) for file in named if file.is_file()]
-        place = self._storage and (
-            f"{self._storage}/transit/{uuid.uuid4().hex}" if once else f"{self._storage}/parcels"
-        )
-        if place:
-            sent = set() if once else self._kept
-            new = [file for file in files if file.key not in sent]
-            with ThreadPoolExecutor(_TRANSFERS) as threads:
-                list(threads.map(s3.upload, [file.path for file in new], [f"{place}/{file.key}" for file in new]))
-            sent.update(file.key for file in new)
-        return Staged(content.getvalue(), tuple(files), place, code_version())
+        files = [_File(file, file.stat().st_size, file.stat().st_mtime_ns) for file in named if file.is_file()]
+        if not self._storage:
+            return Staged(values, files, None, code_version())
+        place = f"{self._storage}/transit/{uuid.uuid4().hex}" if once else f"{self._storage}/parcels"
+        sent = set() if once else self._kept
+        new = [file for file in files if file.key not in sent]
+        with ThreadPoolExecutor(_TRANSFERS) as threads:
+            list(threads.map(s3.upload, [file.path for file in new], [f"{place}/{file.key}" for file in new]))
+        sent.update(file.key for file in new)
+        return Staged(values, files, place, code_version())
 
     @cached_property
     def _kept(self) -> set[str]:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-_MARK = "SLIDEOPS_REAPER"
+_MARK = "SLIDEOPS_CLEANUP"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -17,6 +17,7 @@ from mlflow.exceptions import MlflowException
 from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..utils.files import atomic_write, flush, write_text
+from ..utils.hashing import digest_of
 from ..utils.privacy import redacted
 from .addresses import artifact_store, folder_uri, local_path, mlflow_uri, sqlite_file, sqlite_uri
 
@@ -33,10 +34,13 @@ _PATHS = {
 
 class Registry:
     def __init__(self, study: Study) -> None:
-        self.study, self.name, self.uri = study, study.settings.name, mlflow_uri(study)
+        self._study = study
+        self.name = study.settings.name
+        self.uri = mlflow_uri(study)
+        self.origin = digest_of(os.uname().nodename, study.root)[:12]  # tells this folder's runs from its clones'
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would print a password too
         try:
-            with FileLock(study.scratch / "mlflow.lock"):  # processes that create one database at once corrupt it
+            with self.lock("mlflow"):  # processes that create one database at once corrupt it
                 if database := sqlite_file(self.uri):
                     self.uri = sqlite_uri(prepare_database(database, study))
                 self.client = MlflowClient(self.uri, self.uri)
@@ -49,6 +53,9 @@ class Registry:
                 f"MLflow at {redacted(self.uri)} already has another study named '{self.name}'. "
                 "Change `name` in study.yaml."
             )
+
+    def lock(self, name: str) -> BaseFileLock:
+        return FileLock(self._study.scratch / f"{name}.lock")
 
     @property
     def model(self) -> RegisteredModel | None:
@@ -98,8 +105,8 @@ class Registry:
             if not stored.exists():
                 raise SlideopsError(f"Version {version.version} has lost {stored}. Restore it from a backup.")
             return stored
-        folder = self.study.scratch / "downloads" / str(version.run_id) / name
-        with FileLock(self.study.scratch / "downloads.lock"):
+        folder = self._study.scratch / "downloads" / str(version.run_id) / name
+        with self.lock("downloads"):
             if not folder.exists():
                 with atomic_write(folder) as partial:
                     download_artifacts(uri, dst_path=str(partial), tracking_uri=self.uri)
@@ -108,9 +115,9 @@ class Registry:
     @cached_property
     def experiment(self) -> str:
         """The id of the one that takes new runs."""
-        settings, client = self.study.settings, self.client
+        settings, client = self._study.settings, self.client
         tags = {_STUDY_ID: settings.id or "", _ARTIFACTS: settings.services.artifacts or ""}
-        with FileLock(self.study.scratch / "mlflow.lock"):
+        with self.lock("mlflow"):
             if experiment := client.get_experiment_by_name(self.name):
                 if experiment.lifecycle_stage == "deleted":
                     client.restore_experiment(experiment.experiment_id)
@@ -119,7 +126,7 @@ class Registry:
                 # MLflow fixes an experiment's place for good, so a new place takes a new experiment.
                 client.rename_experiment(experiment.experiment_id, f"{self.name} until {datetime.now(UTC):%F %T}")
             kind = {"mlflow.experimentKind": "custom_model_development"}
-            return client.create_experiment(self.name, artifact_store(self.study, self.uri), tags | kind)
+            return client.create_experiment(self.name, artifact_store(self._study, self.uri), tags | kind)
 
 
 def prepare_database(database: Path, study: Study) -> Path:

@@ -26,7 +26,7 @@ def serve_ui(registry: Registry, port: int) -> None:
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     with cleaned_up() as cleanup:
         server = subprocess.Popen(
-            [sys.executable, *command], env=os.environ | settings | cleanup.environment, cwd=registry.study.scratch
+            [sys.executable, *command], env=os.environ | settings | cleanup.environment, cwd=cleanup.folder
         )
         while server.poll() is None and not _answers(port):
             time.sleep(0.1)

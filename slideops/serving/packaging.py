@@ -10,7 +10,7 @@ import mlflow.pyfunc
 from mlflow.models import ModelSignature
 from mlflow.types import ParamSchema, ParamSpec
 
-from ..models.model import read_manifest
+from ..models.model import encoders_in, read_manifest
 from ..version import PACKAGE, code_version, source_files
 from .runtime.self_check import write_self_check
 
@@ -27,13 +27,14 @@ _CARRIED = (
 _REQUIRED = (
     "defusedxml filelock h5py imagecodecs joblib mlflow numpy opencv-python-headless openslide-bin openslide-python "
     "pandas pillow platformdirs psutil pydantic pydicom pyyaml safetensors scikit-image scikit-learn scipy shapely "
-    "simplejpeg tifffile timm torch torchvision xxhash"
+    "simplejpeg tifffile torch xxhash"
 )
 
 
 def package(model: Path, target: Path) -> None:
     write_self_check(model)
-    libraries = _REQUIRED.split() + ["onnxruntime"] * (read_manifest(model).features.precision == "int8")
+    encoders = encoders_in(model, read_manifest(model)).values()
+    libraries = {*_REQUIRED.split(), *(library for encoder in encoders for library in encoder.requirements)}
     # Named by its content, so that it is never mistaken for the installed slideops or for another model's copy.
     name = f"slideops_{code_version().partition('+')[2]}"
     with tempfile.TemporaryDirectory() as folder:

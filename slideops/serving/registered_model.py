@@ -1,33 +1,55 @@
 """Registered models, as this release sees them: through the plain interface of the code that each one carries."""
 
 import json
-import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from ..errors import SlideopsError
-from ..models.model import MANIFEST
+from ..cohort.dataset import Entry
+from ..errors import SlideopsError, refuse_newer
+from ..models.model import FORMAT_VERSION, MANIFEST
+from ..models.targets.target import Target, stored_target
 from ..services.registry import MODEL_FOLDER, Registry
 from ..slides.slide import Slide
+from ..utils.files import Relocation
 from ..utils.hashing import digest_files
-
-if TYPE_CHECKING:
-    from .runtime.scorer import Scorer
+from .records import Record
+from .runtime.scorer import PlainCase, Scorer
 
 # The fields of Slide that the code in every registered model takes.
 _SLIDE_FIELDS = ("slide_id", "path", "parts", "mpp", "default_mpp", "annotations", "digest")
 _LINEAGE = ("dataset_version", "recipe", "code_version", "seed")
+
+
+@dataclass(frozen=True)
+class Request:
+    """It asks for one answer on these slides together."""
+
+    slides: Sequence[Slide]
+    site: str = ""
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> "Request":
+        return cls([entry.slide for entry in entries], entries[0].site)
+
+    def relocated(self, move: Relocation) -> "Request":
+        return replace(self, slides=[slide.relocated(move) for slide in self.slides])
+
+    def plain(self) -> PlainCase:
+        return {
+            "slides": [{name: getattr(own, name) for name in _SLIDE_FIELDS} for own in self.slides],
+            "site": self.site,
+        }
 
 
 @dataclass(frozen=True)
@@ -38,9 +60,8 @@ class RegisteredModel:
 
     @classmethod
     def registered(cls, registry: Registry, version: ModelVersion) -> "RegisteredModel":
-        lineage = {"study": registry.name, "run_id": str(version.run_id)} | {
-            key: version.tags.get(key, "") for key in _LINEAGE
-        }
+        lineage = {"study": registry.name, "run_id": str(version.run_id)}
+        lineage |= {key: version.tags.get(key, "") for key in _LINEAGE}
         return cls(registry.artifact(version, MODEL_FOLDER), str(version.version), lineage)
 
     @classmethod
@@ -59,32 +80,41 @@ class RegisteredModel:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        return dict(json.loads(self._manifest_file.read_text(encoding="utf-8")))
+        manifest = dict(json.loads(self._manifest_file.read_bytes()))
+        refuse_newer(f"Model {self.version}", manifest["format_version"], FORMAT_VERSION)
+        return manifest
 
     @cached_property
     def identity(self) -> str:
         return digest_files([self.folder / "MLmodel", self._manifest_file])
 
-    @property
-    def classes(self) -> list[str]:
-        return list(self.manifest["classes"])
-
-    @property
-    def ordered(self) -> bool:
-        """Whether its classes go from least to most severe, as those of every model of format 1 do."""
-        return bool(self.manifest.get("ordered", True))
+    @cached_property
+    def target(self) -> Target:
+        return stored_target(self.manifest)
 
     @property
     def needs_regions(self) -> bool:
         return bool(self.manifest["features"]["region"])
 
+    def score(self, requests: Sequence[Request], features: Path | None = None) -> Iterator[Record]:
+        """`features` is a store to use."""
+        with self.loaded() as scorer:
+            answers = scorer.score([request.plain() for request in requests], features)
+            for answer, request in zip(answers, requests, strict=True):
+                yield Record.parse(request.slides[0].slide_id, answer)
+
+    def relocated(self, move: Relocation) -> "RegisteredModel":
+        return replace(self, folder=move(self.folder))
+
     @contextmanager
-    def loaded(self) -> Iterator["Scorer"]:
+    def loaded(self) -> Iterator[Scorer]:
         """As MLflow would load it, were MLflow not to take a `%25` in its path for a `%`."""
         try:
             flavour = yaml.safe_load((self.folder / "MLmodel").read_bytes())["flavors"]["python_function"]
             if (code := str(self.folder / flavour["code"])) not in sys.path:
                 sys.path.append(code)
+            if self.manifest["format_version"] == 1:
+                _guard_private_operators(flavour["loader_module"].partition(".")[0])
             scorer = import_module(flavour["loader_module"])._load_pyfunc(self.folder / flavour["data"]).get_raw_model()
         except Exception as error:  # its own copy of slideops has its own kinds of error
             raise SlideopsError(f"Cannot load model {self.version}: {error}") from error
@@ -98,11 +128,11 @@ class RegisteredModel:
         raise SlideopsError(f"{self.folder} is not a model that slideops made.")
 
 
-def plain_case(slides: Sequence[Slide], site: str = "") -> dict[str, Any]:
-    return {"slides": [{name: getattr(slide, name) for name in _SLIDE_FIELDS} for slide in slides], "site": site}
+def _guard_private_operators(package: str) -> None:
+    """The code in a model of format 1 calls private parts of PyTorch without asking whether they are still there."""
+    from ..features.encoders import device, fusion
 
-
-def checked_answer(answer: dict[str, Any]) -> dict[str, Any]:
-    """The code in a model of format 1 calls the first class when its scores are not numbers."""
-    finite = all(map(math.isfinite, answer.get("probabilities", {}).values()))
-    return answer if finite else {"status": "error", "message": "the model's score for it is not a number"}
+    vars(import_module(f"{package}.features.device"))["has_bf16"] = device.has_bf16
+    here = device.best_device()
+    if not fusion.can_fuse(here, device.fastest_float(here)):
+        vars(import_module(f"{package}.features.fusion"))["fuse_resnet"] = fusion.fuse_resnet

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..evaluation.intervals import Interval, intervals
-from ..evaluation.metrics import Metrics, headline, in_words
+from ..evaluation.intervals import Interval
+from ..evaluation.metrics import Metrics, in_words
 from ..utils.logging import grouped
 from ..utils.names import patient_key
-from .promotion.held_out import predictions_from
-from .records import Record
+from .records import Record, predictions_in
 from .registered_model import RegisteredModel
 
 _USUALLY_UNFAMILIAR = 0.15  # of new patients from the training cohort, at most
@@ -60,33 +59,29 @@ def summarise(
     labelled = [record for record in cases if record.label and not record.in_training]
     metrics, bounds = None, {}
     if known := [record for record in labelled if record.scored]:
-        classes = list(dict.fromkeys([*model.classes, *(record.label for record in known)]))
-        people = [patient_key(record.patient_id) or record.slide_id for record in known]
-        predictions = predictions_from(
-            [vars(record) for record in known], [record.label for record in known], people, classes
-        )
-        metrics = headline(predictions)
+        target = model.target.widened([record.label for record in known])
+        predictions = predictions_in(known, target, [patient_key(own.patient_id) or own.slide_id for own in known])
+        metrics = target.metrics(predictions)
+        unnamed = any(record.label and not record.patient_id for record in records)
         caveats = {
             str(metrics["note"]): True,
             f"{len(labelled) - len(known)} labelled case(s) could not be scored, and are left out.": labelled != known,
             "Only the model's own study can tell whom it trained on, so they may be among these.": not told_apart,
-            "Some slides name no patient, and may be of patients that it trained on.": any(
-                record.label and not record.patient_id for record in records
-            ),
+            "Some slides name no patient, and may be of patients that it trained on.": unnamed,
         }
         metrics["note"] = " ".join(caveat for caveat, holds in caveats.items() if holds).strip()
-        bounds = {name: own for name, own in intervals(predictions).items() if name in metrics}
+        bounds = {name: own for name, own in target.intervals(predictions).items() if name in metrics}
     return Summary(
         out=out,
         model_version=model.version,
         lineage=model.lineage,
-        classes=model.classes,
+        classes=list(model.target.classes),
         statuses=dict(Counter(record.status for record in records)),
         failures={record.slide_id: record.message for record in records if not record.scored},
         drift=_drift(scored, model) if scored else None,
         metrics=metrics,
         intervals=bounds,
-        ordered=model.ordered,
+        ordered=model.target.ordered,
     )
 
 
@@ -105,6 +100,6 @@ def _drift(records: Sequence[Record], model: RegisteredModel) -> Drift:
         message=message + (", which is more than chance: check the stain, scanner and scale." if drifted else "."),
         unfamiliar_share=unfamiliar / len(records),
         median_distance=float(np.median([record.distance or 0 for record in records])),
-        batch=batch | {"calls": {name: calls[name] / len(records) for name in model.classes}},
+        batch=batch | {"calls": {name: calls[name] / len(records) for name in model.target.classes}},
         training=model.manifest["training"],
     )

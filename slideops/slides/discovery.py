@@ -54,9 +54,7 @@ def slides_in(sources: Sequence[Path], mpp: float | None) -> list[Slide]:
         raise SlideopsError(f"There is no slide in {', '.join(map(str, sources))}. Check the path.")
     if found.others:
         names = ", ".join(file.name for file in found.others[:5])
-        log.info(
-            f"Passing over {len(found.others)} file(s) that are not slides: {names}{', …' * (len(found.others) > 5)}"
-        )
+        log.info(f"Passing over {len(found.others)} file(s) that are not slides, such as {names}")
     return [replace(slide, default_mpp=mpp) for slide in found.slides]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import SlideError
+from ..utils.files import Relocation
 from ..utils.hashing import digest_files, digest_of
 
 # Raise this with any change to reading, tissue detection, the grid or resampling that moves a fact or a feature.
@@ -50,6 +51,10 @@ class Slide:
     def changed_within(self, seconds: float) -> bool:
         """By the time of any change, which a copy that keeps the original's date cannot set back."""
         return seconds > 0 and any(time.time() - file.stat().st_ctime < seconds for file in self.files if file.exists())
+
+    def relocated(self, move: Relocation) -> "Slide":
+        annotations = self.annotations and move(self.annotations)
+        return replace(self, path=move(self.path), parts=tuple(map(move, self.parts)), annotations=annotations)
 
     def with_digest(self) -> "Slide":
         return self if self.digest else replace(self, digest=digest_files(self.files))

@@ -36,8 +36,6 @@ def examine(slide: Slide, layout: Layout) -> Examined:
     info = survey(slide, layout, overview).info
     regions_of(slide)
     return Examined(slide.with_digest(), info, thumbnail_of(overview.pixels))
-    regions_of(slide)
-    return slide.with_digest(), info
 
 
 def survey(slide: Slide, layout: Layout, overview: Overview | None = None) -> Survey:

@@ -1,6 +1,8 @@
 """Everything that decides what a training run produces."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,11 @@ from ..cohort.splits import EXTERNAL
 from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..evaluation.metrics import Integers
-from ..features.encoders.encoder import Weights
-from ..features.store import Embedded
-from ..models.method import Case, Context
-from ..models.recipes import Recipe, load_recipe
-from ..models.targets.severity import arrange_classes, respelled
+from ..features.encoders.encoder import Encoder, fetch_encoder
+from ..features.store import Embedded, Store
+from ..models.method import Case, Context, labels_of
+from ..models.recipes import METHODS, Recipe, load_recipe
+from ..models.targets.target import AnyTarget, stored_target
 from ..slides.slide import PREPROCESSING_VERSION
 from ..utils.hashing import digest_of
 from ..utils.settings import Settings
@@ -40,38 +42,45 @@ class Plan(Settings):
     recipe_name: str
     recipe: Recipe
     seed: int
-    classes: tuple[str, ...]
-    ordered: bool = True  # the classes go from least to most severe
-    positive_class: str
+    target: AnyTarget
     by_patient: bool
     annotation_classes: dict[str, str]
-    target_sensitivity: float | None
-    review_below: float
 
     @classmethod
     def of(cls, study: Study, dataset: Dataset, name: str, recipe: Recipe) -> "Plan":
         settings = study.settings
-        classes, ordered = arrange_classes((e.label for e in dataset.entries if e.split != EXTERNAL), settings.classes)
-        if settings.target_sensitivity and len(classes) != 2:
-            raise SlideopsError(f"target_sensitivity needs two classes, and the study has {len(classes)}. Remove it.")
-        [positive] = respelled([settings.positive_class or (classes[-1] if ordered else "")], classes)
-        if settings.target_sensitivity and positive not in classes:
-            raise SlideopsError(f"target_sensitivity needs a positive_class in study.yaml: {' or '.join(classes)}.")
+        target = settings.target_for([entry.label for entry in dataset.entries if entry.split != EXTERNAL])
+        target.check()
+        if not target.classes and METHODS[recipe.method].reads != "features":
+            raise SlideopsError(f"The recipe '{name}' predicts only classes. Choose another.")
         return cls(
             dataset_version=dataset.version,
             recipe_name=name,
             recipe=recipe,
-            classes=classes,
-            ordered=ordered,
-            positive_class=positive if positive in classes else classes[-1],
+            seed=settings.seed,
+            target=target,
             by_patient=settings.by_patient,
-            **settings.model_dump(include={"seed", "annotation_classes", "target_sensitivity", "review_below"}),
+            annotation_classes=settings.annotation_classes,
         )
 
-    def key(self, weights: Weights, failed: Iterable[str]) -> str:
-        """Equal for two runs that would train the same model."""
+    @classmethod
+    def read(cls, path: Path) -> "Plan":
+        stored = json.loads(path.read_bytes())
+        return cls(**{key: stored[key] for key in cls.model_fields if key != "target"}, target=stored_target(stored))
+
+    def encoders(self) -> dict[float, Encoder]:
+        """Fetch those of the recipe's views, by cell size."""
+        return {view.cell_um: fetch_encoder(view, self.recipe.features.precision) for view in self.recipe.views}
+
+    def store(self, folder: Path) -> Store:
+        reads_features = METHODS[self.recipe.method].reads == "features"
+        return Store(folder, self.recipe.embedding, self.encoders() if reads_features else {})
+
+    def key(self, failed: Iterable[str]) -> str:
+        """It is equal for two runs that would train the same model."""
         plan = self.model_dump(exclude={"recipe": {"description": True, "features": {"encoder"}}})
-        return digest_of(plan, weights.config, sorted(failed), VERSION, PREPROCESSING_VERSION)
+        configs = [encoder.config for encoder in self.encoders().values()]
+        return digest_of(plan, configs, sorted(failed), VERSION, PREPROCESSING_VERSION)
 
     @property
     def lineage(self) -> dict[str, str]:
@@ -82,30 +91,32 @@ class Plan(Settings):
             "seed": str(self.seed),
         }
 
-    def job(self, cases: list[Case], weights: Weights) -> Job:
-        for index, name in enumerate(self.classes):
-            if len({case.patient for case in cases if case.label == index}) < 2:
+    def job(self, cases: list[Case]) -> Job:
+        strata = self.target.strata(labels_of(cases))
+        for name in (*self.target.classes, *set(strata)):
+            if len({case.patient for case, own in zip(cases, strata, strict=True) if own == name}) < 2:
                 raise SlideopsError(
-                    f"Fewer than two training patients of class '{name}' could be embedded. Mend their slides."
+                    f"Fewer than two training patients of '{name}' could be embedded. Mend their slides."
                 )
-        context = Context(
-            self.classes, self.recipe.embedding, weights, self.seed, self.annotation_classes, self.ordered
-        )
-        return Job(self.recipe.method, context, cases, patient_folds(cases, self.recipe.folds, self.seed))
+        pretrained = next(iter(self.encoders().values())) if METHODS[self.recipe.method].fine_tunes else None
+        context = Context(self.target, self.recipe.embedding, pretrained, self.seed, self.annotation_classes)
+        folds = patient_folds([case.patient for case in cases], strata, self.recipe.folds, self.seed)
+        return Job(self.recipe.method, context, cases, folds)
 
     def cases(self, embedded: Mapping[Entry, Embedded]) -> list[Case]:
         usable = (entry for entry, result in embedded.items() if not result.error)
         return [
-            Case(name, tuple(embedded[e] for e in own), own[0].patient, self.classes.index(own[0].label), own[0].site)
+            Case(name, tuple(embedded[e] for e in own), own[0].patient, self.target.encode(own[0].label), own[0].site)
             for name, own in cases_of(usable, self.by_patient).items()
         ]
 
 
-def patient_folds(cases: Sequence[Case], count: int, seed: int) -> Integers:
-    """The fold of each case. Patients stay whole, and each class is spread as evenly as they allow."""
-    patients, patient_of = np.unique([case.patient for case in cases], return_inverse=True)
-    held = np.zeros((len(patients), max(case.label for case in cases) + 1))
-    np.add.at(held, (patient_of, np.array([case.label for case in cases])), 1)
+def patient_folds(patient_ids: Sequence[str], strata: Sequence[object], count: int, seed: int) -> Integers:
+    """Return the fold of each case. Patients stay whole, and each stratum is spread as evenly as they allow."""
+    patients, patient_of = np.unique(patient_ids, return_inverse=True)
+    names, stratum_of = np.unique(np.array(strata), return_inverse=True)
+    held = np.zeros((len(patients), len(names)))
+    np.add.at(held, (patient_of, stratum_of), 1)
     held /= np.maximum(held.sum(axis=0), 1)
     shuffled = np.random.default_rng(seed).permutation(len(patients))
     filled, fold_of = np.zeros((min(count, len(patients)), held.shape[1])), np.zeros(len(patients), np.int64)

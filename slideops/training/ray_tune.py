@@ -3,7 +3,6 @@
 import math
 import tempfile
 import uuid
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,10 @@ from ray import tune
 from ray.tune.logger import JsonLoggerCallback
 from ray.tune.search import Searcher
 
-from ..evaluation.calibration import balanced_loss
 from ..services import s3
 from ..services.cluster import Cluster, node_cache, plain_errors
 from ..services.file_staging import Staged
 from ..services.ray_session import environment
-from ..slides.slide import Slide
 from ..utils.files import atomic_write
 from ..utils.logging import advance
 from ..utils.parallel import collect_less_often
@@ -32,7 +29,7 @@ _RETRIES = 2  # on a cluster, where a node may be lost
 
 
 class _Dealer(Searcher):
-    """One run of Tune serves scouts and finalists, so that its actors load PyTorch and the features only once."""
+    """One run of Tune serves short trials and finalists, so that its actors load PyTorch and the features only once."""
 
     def __init__(self, halving: SuccessiveHalving) -> None:
         super().__init__()
@@ -66,17 +63,16 @@ class _Keeper(tune.Callback):
 
 def run_on_tune(halving: SuccessiveHalving, cluster: Cluster) -> None:
     job = halving.job
-    needs_pixels = job.method_with(halving.candidates[0]).needs_pixels
     # As many trials as there are cores share a machine. A small search gives each more.
     sharing = min(cluster.cores_per_machine, math.ceil(len(halving.candidates) / cluster.machines))
     if cluster.has_gpus:
-        sharing = 1 if needs_pixels else min(sharing, _TRIALS_TO_A_GPU)
+        sharing = 1 if job.needs_pixels else min(sharing, _TRIALS_TO_A_GPU)
     cores = cluster.cores_per_machine // sharing
     resources = {"cpu": cores, "gpu": cluster.has_gpus * (10_000 // sharing) / 10_000}
-    parcel = cluster.stager.pack(job if needs_pixels else _without_pixels(job))
+    staged = cluster.stager.stage([job])
     (filesystem, scratch), name = _checkpoints(cluster, halving.folder), uuid.uuid4().hex
     tuner = tune.Tuner(
-        tune.with_resources(tune.with_parameters(_run_trial, parcel=parcel, cores=cores), resources),
+        tune.with_resources(tune.with_parameters(_run_trial, staged=staged, cores=cores), resources),
         tune_config=tune.TuneConfig(
             search_alg=_Dealer(halving),
             num_samples=-1,
@@ -99,13 +95,14 @@ def run_on_tune(halving: SuccessiveHalving, cluster: Cluster) -> None:
     filesystem.delete_dir(f"{scratch}/{name}")
 
 
-def _run_trial(config: dict[str, Any], parcel: Staged[Job], cores: int) -> None:
+def _run_trial(config: dict[str, Any], staged: Staged[Job], cores: int) -> None:
     collect_less_often()
-    job, context = parcel.open(node_cache()), ray.get_runtime_context()
+    [job] = staged.open(node_cache())
+    context = ray.get_runtime_context()
     where = {"node": context.get_node_id(), "gpus": context.get_assigned_resources().get("GPU", 0)}
     with tempfile.TemporaryDirectory() as folder:
         scores = fit_trial(job, config["params"], config["short"], cores, Path(folder), **where)
-        tune.report({"cv_loss": balanced_loss(scores, job.labels)}, checkpoint=tune.Checkpoint.from_directory(folder))
+        tune.report({"cv_loss": job.loss(scores)}, checkpoint=tune.Checkpoint.from_directory(folder))
 
 
 def _checkpoints(cluster: Cluster, folder: Path) -> tuple[Any, str]:
@@ -114,12 +111,3 @@ def _checkpoints(cluster: Cluster, folder: Path) -> tuple[Any, str]:
         return LocalFileSystem(), str(folder / "tune")
     bucket = PyFileSystem(FSSpecHandler(s3.filesystem()))
     return bucket, f"{cluster.storage.removeprefix('s3://').rstrip('/')}/tune"
-
-
-def _without_pixels(job: Job) -> Job:
-    """So that a cluster is sent the features alone."""
-    cases = [
-        replace(case, slides=tuple(replace(s, slide=Slide(s.slide.slide_id, Path())) for s in case.slides))
-        for case in job.cases
-    ]
-    return replace(job, cases=cases)

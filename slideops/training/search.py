@@ -21,7 +21,7 @@ from .trial import Job, Trial, fit_trial
 
 def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker: Marker) -> FinalModel:
     """`folder` keeps the trials, and must be this plan's own."""
-    shared = plan.lineage | {"encoder": plan.recipe.features.encoder.name}
+    shared = plan.lineage | {"encoder": plan.recipe.encoder_names}
     run.log(shared)
     run.log_data_version(plan.dataset_version)
     run.log_text(PLAN, plan.model_dump_json(indent=2))
@@ -30,22 +30,24 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
     for name, trial in zip(names, trials, strict=True):
         run.log_trial(name, job, trial, shared)
 
-    fitted = FinalModel.of(plan, job, trials)
-    best, committee = trials[next(iter(fitted.committee))], "; ".join(names[index] for index in fitted.committee)
+    final = FinalModel.of(job, trials, plan.recipe.committee)
+    best = trials[next(iter(final.ensemble))]
     # A class's name need not be one that MLflow takes for a metric.
-    errors = {f"cv_{name}": value for name, value in fitted.calibration_errors().items() if "/" not in name}
-    run.log({**best.params, "committee": committee}, errors)
-    run.log_scores(job, fitted.nested_scores, fitted.predictions, step=len(best.history))
-    run.log_figures(fitted.predictions)
-    run.log_text(OUT_OF_FOLD, predictions_table(fitted.predictions, job.cases, job.folds, marker))
-    run.log_text(FIXED_OUT_OF_FOLD, predictions_table(fitted.unsearched, job.cases, job.folds, marker))
-    return fitted
+    errors = {f"cv_{name}": value for name, value in final.calibration_errors().items() if "/" not in name}
+    run.log({**best.params, "committee": "; ".join(names[index] for index in final.ensemble)}, errors)
+    run.log_scores(job, final.nested_scores, final.predictions, step=len(best.history))
+    run.log_figures(job, final.predictions)
+    for name, predictions in ((OUT_OF_FOLD, final.predictions), (FIXED_OUT_OF_FOLD, final.unsearched)):
+        run.log_text(name, predictions_table(job.target, predictions, job.cases, job.folds, marker))
+    return final
 
 
 def _names(trials: Sequence[Trial]) -> list[str]:
     """By the settings that the search varies."""
-    varied = [key for key in trials[0].params if len({repr(trial.params[key]) for trial in trials}) > 1][:4]
-    return [" ".join(f"{key}={trial.params[key]}".removesuffix(".0") for key in varied) or "trial" for trial in trials]
+    varied = [key for key in trials[0].params if len({repr(trial.params.get(key)) for trial in trials}) > 1][:4]
+    return [
+        " ".join(f"{key}={trial.params.get(key)}".removesuffix(".0") for key in varied) or "trial" for trial in trials
+    ]
 
 
 def search(job: Job, candidates: Sequence[Params], folder: Path, cluster: Cluster) -> list[Trial]:

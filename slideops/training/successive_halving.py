@@ -1,6 +1,6 @@
-"""Which trials a search runs: every candidate is tried_briefly briefly, and only the best are trained to the end.
+"""Every candidate of a search is tried briefly, and only the best are trained to the end.
 
-Stopping waits for all scouts, as an asynchronous scheduler would not, so that the result cannot depend on timing.
+Stopping waits for all short trials, unlike an asynchronous scheduler, so that the result cannot depend on timing.
 All of it follows from the trials that are done, so a search that was killed goes on from there.
 """
 
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..evaluation.calibration import balanced_loss
 from ..models.recipes import Params
 from .trial import Job, Trial
 
@@ -23,17 +22,17 @@ class SuccessiveHalving:
         self._full = [Trial(params, folder / f"full-{index}") for index, params in enumerate(candidates)]
         tried_briefly = candidates if len(candidates) > _FINALISTS and job.method_with(candidates[0]).rounds > 1 else []
         self._short = [
-            Trial(params, folder / f"scout-{index}", short=True) for index, params in enumerate(tried_briefly)
+            Trial(params, folder / f"short-{index}", short=True) for index, params in enumerate(tried_briefly)
         ]
         self._places = max(_FINALISTS, len(candidates) // _FINALISTS) if tried_briefly else len(candidates)
 
     @property
     def settled(self) -> bool:
         """Whether every trial that will be needed is known."""
-        return all(scout.done for scout in self._short)
+        return all(trial.done for trial in self._short)
 
     def waiting(self) -> list[Trial]:
-        """The fixed configuration is always finished, and so can fill the wait for the last scouts."""
+        """The fixed configuration is always finished, and so can fill the wait for the last short trials."""
         finalists = sorted(self._finalists) if self.settled else [0]
         return [trial for trial in [*self._short, *(self._full[index] for index in finalists)] if not trial.done]
 
@@ -47,5 +46,5 @@ class SuccessiveHalving:
 
     @cached_property
     def _finalists(self) -> set[int]:
-        losses = [balanced_loss(scout.scores, self.job.labels) for scout in self._short]
+        losses = [self.job.loss(trial.scores) for trial in self._short]
         return {0, *np.argsort(losses, kind="stable")[: self._places].tolist()} if losses else set(range(self._places))

@@ -12,12 +12,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
-from ..evaluation.calibration import balanced_loss
-from ..evaluation.metrics import HEADLINE, Predictions, Scores, summary
+from ..evaluation.metrics import Predictions, Scores, defined
 from ..services.registry import Registry
-from ..utils.hashing import digest_of
-from .final_model import predictions_of
-from .plots import confusion_figure, roc_figure
 from .trial import Job, Trial
 
 
@@ -35,13 +31,13 @@ class Run:
         )
 
     def log_scores(self, job: Job, scores: Scores, predictions: Predictions | None = None, step: int = 0) -> None:
-        measured = summary(predictions or predictions_of(job, scores))
-        metrics = {f"cv_{name}": measured[name] for name in HEADLINE}
-        self.log(metrics=metrics | {"cv_loss": balanced_loss(scores, job.labels)}, step=step)
+        measured = defined(job.target.measure(predictions or job.predictions(scores)))
+        metrics = {f"cv_{name}": measured[name] for name in job.target.headline}
+        self.log(metrics=metrics | {"cv_loss": job.loss(scores)}, step=step)
 
-    def log_figures(self, predictions: Predictions) -> None:
-        self.registry.client.log_figure(self.run_id, confusion_figure(predictions), "cv_confusion_matrix.png")
-        self.registry.client.log_figure(self.run_id, roc_figure(predictions), "cv_roc.png")
+    def log_figures(self, job: Job, predictions: Predictions) -> None:
+        for name, figure in job.target.figures(predictions).items():
+            self.registry.client.log_figure(self.run_id, figure, f"cv_{name}.png")
 
     def log_text(self, name: str, text: str) -> None:
         self.registry.client.log_text(self.run_id, text, name)
@@ -62,14 +58,14 @@ class Run:
             for step, scores in enumerate(takewhile(lambda own: np.isfinite(own).all(), trial.history), 1):
                 child.log_scores(job, scores, step=step)
             if not trial.short and not trial.diverged:
-                child.log_figures(predictions_of(job, trial.scores))
+                child.log_figures(job, job.predictions(trial.scores))
 
     @contextmanager
     def child(self, name: str, tags: Mapping[str, str] = {}) -> Iterator["Run"]:
         client = self.registry.client
         experiment = client.get_run(self.run_id).info.experiment_id
         run = client.create_run(
-            experiment, tags={**tags, "mlflow.parentRunId": self.run_id, **_origin(self.registry)}, run_name=name
+            experiment, tags={**tags, "mlflow.parentRunId": self.run_id, "origin": self.registry.origin}, run_name=name
         )
         with _ending(Run(self.registry, run.info.run_id)) as child:
             yield child
@@ -78,8 +74,8 @@ class Run:
 @contextmanager
 def parent_run(registry: Registry, name: str) -> Iterator[Run]:
     """The caller holds the study's lock, so any of its runs that still claims to be running was killed."""
-    client, origin = registry.client, _origin(registry)
-    unfinished = f"attributes.status = 'RUNNING' and tags.origin = '{origin['origin']}'"
+    client = registry.client
+    unfinished = f"attributes.status = 'RUNNING' and tags.origin = '{registry.origin}'"
     for killed in client.search_runs([registry.experiment], unfinished):
         client.set_terminated(killed.info.run_id, "KILLED")
     # Under `mlflow run`, the run that it started is the parent, if this registry holds it.
@@ -87,7 +83,7 @@ def parent_run(registry: Registry, name: str) -> Iterator[Run]:
     if run_id and _holds(client, run_id):
         client.update_run(run_id, name=name)
     else:
-        run_id = client.create_run(registry.experiment, tags=origin, run_name=name).info.run_id
+        run_id = client.create_run(registry.experiment, tags={"origin": registry.origin}, run_name=name).info.run_id
     with _ending(Run(registry, run_id)) as run:
         yield run
 
@@ -106,7 +102,3 @@ def _ending(run: Run) -> Iterator[Run]:
         status = "FINISHED"
     finally:
         run.registry.client.set_terminated(run.run_id, status)
-
-
-def _origin(registry: Registry) -> dict[str, str]:
-    return {"origin": digest_of(os.uname().nodename, registry.study.root)[:12]}

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..evaluation.metrics import Floats, Integers, Scores
-from ..models.method import Case, Context, Method
-from ..models.recipes import Params, build_method
+from ..evaluation.metrics import Integers, Labels, Predictions, Scores
+from ..features.store import Embedded
+from ..models.method import Case, Context, Method, labels_of
+from ..models.recipes import METHODS, Params, build_method
+from ..models.targets.target import Target
+from ..utils.files import Relocation
 
 _RESULTS, _LEARNT = "results.npz", "learnt.safetensors"
-_SHORT_SHARE = 3  # a scout runs one round in this many
+_SHORT_SHARE = 3  # a short trial runs one round in this many
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,36 @@ class Job:
     folds: Integers
 
     @property
-    def labels(self) -> Integers:
-        return np.array([case.label for case in self.cases])
+    def labels(self) -> Labels:
+        return labels_of(self.cases)
+
+    @property
+    def target(self) -> Target:
+        return self.context.target
+
+    @property
+    def needs_pixels(self) -> bool:
+        return METHODS[self.method].reads == "pixels"
+
+    def loss(self, scores: Scores) -> float:
+        return self.target.scale_and_loss(scores, self.labels)[1] if np.isfinite(scores).all() else np.inf
+
+    def predictions(self, scores: Scores) -> Predictions:
+        """They are calibrated on these same scores."""
+        calls, probabilities = self.target.calibrated(scores, self.labels).predict(scores)
+        patients = np.array([case.patient for case in self.cases])
+        return Predictions(self.target.classes, self.labels, calls, probabilities, patients)
+
+    def relocated(self, move: Relocation) -> "Job":
+        """A node is sent the slides themselves only if the method reads them."""
+
+        def moved(own: Embedded) -> Embedded:
+            slide = own.slide.relocated(move) if self.needs_pixels else own.slide
+            return Embedded(slide, {um: move(path) for um, path in own.files.items()})
+
+        cases = [replace(case, slides=tuple(map(moved, case.slides))) for case in self.cases]
+        pretrained = self.context.pretrained and self.context.pretrained.relocated(move)
+        return replace(self, cases=cases, context=replace(self.context, pretrained=pretrained))
 
     def method_with(self, params: Params) -> Method[Any]:
         return build_method(self.method, params, self.context)
@@ -62,18 +93,6 @@ class Trial:
         return not np.isfinite(self.scores).all()
 
     @property
-    def variants(self) -> dict[str, Scores]:
-        return {k.removeprefix("variant/"): v for k, v in self.results.items() if k.startswith("variant/")}
-
-    @property
-    def shares(self) -> Floats | None:
-        return self.results.get("shares")
-
-    @property
-    def downscaling(self) -> Floats:
-        return np.asarray(self.results["downscaling"])
-
-    @property
     def learnt(self) -> Path:
         return self.folder / _LEARNT
 
@@ -90,13 +109,11 @@ def fit_trial(job: Job, params: Params, short: bool, cores: int, folder: Path, *
         history = np.stack(list(islice(method.fit(job.cases, job.folds), rounds)))
     results: dict[str, Any] = {
         "history": history,
-        "downscaling": [method.downscaling(case) for case in job.cases],
         "seconds": round(time.perf_counter() - started, 2),
     }
     folder.mkdir(exist_ok=True)
     if not short:
-        results |= {f"variant/{name}": scores for name, scores in method.variants().items()}
-        results |= {} if (shares := method.shares()) is None else {"shares": shares}
+        results |= method.diagnostics(job.cases)
         state = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in method.state().items()}
         save_file(state, folder / _LEARNT)
     np.savez(folder / _RESULTS, **results | where)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
@@ -16,6 +16,8 @@ _PARTIAL = ".partial-"
 _PARTIALS = _PARTIAL + "[0-9a-f]" * 32
 _SPARE_BYTES = 200_000_000
 _LONGEST_NAME = 200  # bytes; file systems allow 255, and a suffix follows
+
+Relocation = Callable[[Path], Path]  # from where a file is on this machine to where it is on another
 
 
 @contextmanager

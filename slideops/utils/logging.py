@@ -47,7 +47,7 @@ def grouped(remarks: Iterable[tuple[str, str]]) -> list[str]:
     lines = []
     for message, own in names.items():
         if len(own) > _MANY:
-            more = f" and {len(own) - _NAMED:,} more, which --json lists" * (len(own) > _NAMED)
+            more = f" and {len(own) - _NAMED:,} more, which --json lists" if len(own) > _NAMED else ""
             lines.append(f"Each of {len(own):,}: {message}. They are {', '.join(own[:_NAMED])}{more}.")
         else:
             lines += [f"{name}: {message}" if name else message for name in own]

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 
 def name_key(text: str) -> str:
@@ -34,3 +35,9 @@ def tidy_label(text: str) -> str:
     if number := re.fullmatch(r"(-?\d+)[.,](\d+)", text):
         return f"{number[1]}.{number[2]}" if number[2].strip("0") else number[1]
     return text
+
+
+def respelled(labels: Iterable[str], classes: Iterable[str]) -> list[str]:
+    """Return each label as the study spells its class."""
+    spelling = {label_key(name): name for name in classes}
+    return [spelling.get(label_key(label), label) for label in labels]

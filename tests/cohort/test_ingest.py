@@ -7,7 +7,7 @@ from labs import add_slides, change_row, configure, read_csv, splits_of, take_ve
 from PIL import Image
 
 from slideops import api
-from slideops.cohort import ingest as intake
+from slideops.cohort import ingest
 from slideops.demo.svs import write_svs
 from slideops.errors import InvalidCohortError
 from slideops.flows.retraining import retrain
@@ -61,7 +61,7 @@ def test_a_table_that_is_cut_short_stops_a_scheduled_run_and_is_told_to_a_person
 
 
 @pytest.mark.parametrize("changed", ["annotation", "slide"])
-def test_an_intake_that_is_stopped_while_a_file_changes_suffix_goes_on(lab, study, changed, monkeypatch):
+def test_an_ingest_that_is_stopped_while_a_file_changes_suffix_goes_on(lab, study, changed, monkeypatch):
     take_version(study)
     old, new = {"annotation": ("annotations/s1.geojson", "s1.json"), "slide": ("slides/s1.svs", "s1.tif")}[changed]
     (lab / old).rename((lab / old).with_name(new))
@@ -70,7 +70,7 @@ def test_an_intake_that_is_stopped_while_a_file_changes_suffix_goes_on(lab, stud
         raise InterruptedError
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(intake, "write_text", stop)
+        patch.setattr(ingest, "write_text", stop)
         take_version(study)
     assert (study / "data" / old).exists()
     assert (study / "data" / old).with_name(new).exists()

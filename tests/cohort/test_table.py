@@ -275,7 +275,7 @@ def test_damaged_files_raise_only_our_error(tmp_path_factory, target, edits):
 CAPPED = """
 import resource, sys
 from pathlib import Path
-from slideops.cohort.sheet import read_sheet
+from slideops.cohort.tables.sheet import read_sheet
 from slideops.errors import SlideopsError
 resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))

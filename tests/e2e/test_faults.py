@@ -123,7 +123,7 @@ def kill(command):
     folders = set()
     for process in command.family():
         with suppress(psutil.Error, KeyError):
-            folders.add(process.environ()["SLIDEOPS_REAPER"])
+            folders.add(process.environ()["SLIDEOPS_CLEANUP"])
     command.process.kill()
     command.finish()
     assert [folder for folder in folders if Path(folder).exists()] == []

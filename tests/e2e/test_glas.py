@@ -21,10 +21,7 @@ from slideops.cohort.study import Study
 from slideops.evaluation.metrics import summary
 from slideops.evaluation.significance import beats_chance
 from slideops.features.encoders.device import threads
-from slideops.features.encoders.fetching import fetch_weights
-from slideops.features.store import Store
 from slideops.models.recipes import build_method
-from slideops.training.final_model import predictions_of
 from slideops.training.plan import Plan, study_recipe
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
@@ -79,7 +76,7 @@ def test_the_tutorial_gives_a_good_champion(followed):
     assert first.champion
     assert min(first.cv["auroc"], second.cv["auroc"]) >= 0.93
     assert f"{followed.late} slide(s) embedded" in followed.said["retrain"][1]
-    assert "No floor comes near" in followed.said["compare"][0]
+    assert "No baseline comes near" in followed.said["compare"][0]
     truth = {row["slide_id"]: row["label"] for row in read_csv(followed.root / "new.csv")}
     rows = read_csv(followed.root / "results/predictions.csv")
     assert np.mean([row["prediction"] == truth[row["slide_id"]] for row in rows]) >= 0.9
@@ -136,7 +133,7 @@ def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     study = Study.open(followed.study)
     dataset = Dataset.read(study.data, "", FileIndex(study.work))
     plan = Plan.of(study, dataset, "default", study_recipe(study, "default"))
-    store = Store(study.work / "features", plan.recipe.embedding, fetch_weights(plan.recipe.embedding))
+    store = plan.store(study.features)
     crowned, accuracies = 0, []
     for seed in range(20):
         labels = np.random.default_rng(seed).permutation([entry.label for entry in dataset.entries])
@@ -145,11 +142,11 @@ def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
             plan.cases({e: store.find(e.slide, e.slide.mpp, (112.0,)) for e in entries if e.split == side})
             for side in ("train", "test")
         )
-        job = plan.job(train, store.weights)
+        job = plan.job(train)
         method = build_method(job.method, plan.recipe.candidates[0], job.context)
         *_, out_of_fold = method.fit(job.cases, job.folds)
         held_out = np.array([method.predict(case).scores for case in test])
-        both = predictions_of(replace(job, cases=train + test), np.concatenate([out_of_fold, held_out]))
+        both = replace(job, cases=train + test).predictions(np.concatenate([out_of_fold, held_out]))
         crowned += beats_chance(both, "").promote
         accuracies.append(summary(both)["balanced_accuracy"])
     assert crowned <= 2

@@ -9,8 +9,8 @@ import pytest
 from labs import SLIDEOPS, read_csv
 from running import background, can_unshare
 
-from slideops.features.encoders.fetching import fetch_weights
-from slideops.features.settings import FeatureSettings
+from slideops.features.store import Store
+from slideops.models.recipes import load_recipe
 from slideops.slides.annotations.reading import read_regions
 
 CHECKOUT = Path(__file__).parents[2]
@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
 def demo(tmp_path_factory):
     """Its folder, and the calls that it made, or None where they cannot be watched."""
     root = tmp_path_factory.mktemp("demo")
-    fetch_weights(FeatureSettings())
+    Store.with_encoders(root, load_recipe("default", {}).embedding)
     command, trace = [SLIDEOPS, "demo", root / "demo"], root / "trace"
     if can_unshare("--net") and shutil.which("strace") and shutil.which("ip"):
         calls = "trace=connect,sendto,sendmsg,sendmmsg,bind,listen"

@@ -1,24 +1,34 @@
 """What each release stored still opens: the study, its data and splits, its features and its registered model."""
 
 import json
+import os
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
 import h5py
 import pytest
-from labs import configure, read_csv
+from labs import configure, read_csv, run
 
 from slideops import api
 from slideops.cohort import dataset, settings
 from slideops.cohort.study import Study
 from slideops.cohort.versioning.versions import pinned_version, restore_data
 from slideops.errors import SlideopsError
-from slideops.features import hdf5 as reading
+from slideops.features import hdf5
 from slideops.models import model
 from slideops.serving.scoring.inbox import Inbox
 
 EXAMPLES = sorted(Path(__file__).parents[1].glob("stored/*.tar.xz"))
+WITHOUT_PRIVATE_OPERATORS = """
+import sys
+if "score" in sys.argv + sys.orig_argv:
+    import pathlib, types, torch
+    torch.ops.mkldnn = types.SimpleNamespace()
+    del torch.cpu._is_avx512_bf16_supported
+    pathlib.Path(__file__).with_name("removed").touch()
+"""
 pytestmark = pytest.mark.usefixtures("shared_prefect")
 
 
@@ -30,7 +40,7 @@ def root(request, tmp_path):
 
 
 def test_there_is_an_example_of_the_present_formats():
-    newest = max(module.FORMAT_VERSION for module in (settings, dataset, reading, model))
+    newest = max(module.FORMAT_VERSION for module in (settings, dataset, hdf5, model))
     assert f"format-{newest}.tar.xz" in [example.name for example in EXAMPLES]
 
 
@@ -43,14 +53,28 @@ def test_a_stored_study_opens_whole(root):
     assert api.validate(study.root).slides == 20
 
     files = list(study.work.glob("features/*/*.h5"))
-    assert [reading.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
-    assert {reading.read_info(file).mpp for file in files} == {1}
+    assert [hdf5.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
+    assert {hdf5.read_info(file).mpp for file in files} == {1}
 
     [version] = api.models(study.root)
     assert (version.champion, version.decisions[-1].promoted) == (True, True)
     api.score(root / "lab/slides", root / "out", study=study.root, mpp=1)
     found = [float(row["p_b"]) for row in read_csv(root / "out/predictions.csv")]
     assert found == pytest.approx(expected["probabilities"], abs=0.02)
+
+
+def test_a_stored_study_embeds_nothing_again_and_its_model_can_be_reproduced(root):
+    assert api.retrain(root / "study").slides_embedded == 0
+    assert api.reproduce(root / "study", 1).largest_difference is not None
+
+
+def test_a_stored_model_scores_when_a_private_operator_is_gone(root, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_PRIVATE_OPERATORS)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    run("score", root / "lab/slides", "--out", root / "out", "--study", root / "study", "--mpp", 1, env=environment)
+    assert (tmp_path / "removed").exists()
+    found = [float(row["p_b"]) for row in read_csv(root / "out/predictions.csv")]
+    assert found == pytest.approx(json.loads((root / "expected.json").read_text())["probabilities"], abs=0.02)
 
 
 def test_a_stored_inbox_knows_what_it_has_scored_and_begun(root):
@@ -74,7 +98,7 @@ def test_what_a_newer_release_stored_is_refused(root):
     readers = {
         Study.open: study,
         dataset.stored_splits: study / "data",
-        reading.read_bag: file,
+        hdf5.read_bag: file,
         model.read_manifest: manifest.parent,
     }
     for read, path in readers.items():

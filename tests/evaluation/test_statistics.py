@@ -1,5 +1,8 @@
 """Metrics, folds, splits, calibration and the gate, on arrays."""
 
+from pathlib import Path
+from tempfile import mkdtemp
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,10 +17,13 @@ from slideops.evaluation.calibration import Calibration
 from slideops.evaluation.intervals import bootstrap, interval, intervals
 from slideops.evaluation.metrics import Predictions, calibration_errors, summary, why_undefined
 from slideops.evaluation.significance import beats_champion, beats_chance
-from slideops.models.method import Case
-from slideops.models.targets.severity import arrange_classes
-from slideops.training.final_model import select_ensemble
+from slideops.features.settings import FeatureSettings
+from slideops.models.method import Case, Context
+from slideops.models.targets.class_names import arrange_classes
+from slideops.models.targets.classes import Classes
+from slideops.training.final_model import FinalModel
 from slideops.training.plan import patient_folds
+from slideops.training.trial import Job, Trial
 
 seeds = st.integers(0, 10_000)
 
@@ -66,7 +72,8 @@ def test_folds_keep_patients_whole_and_every_class_in_training(seed, count):
     rng = np.random.default_rng(seed)
     people = [(patient, patient % 3) for patient in range(rng.integers(6, 30))]
     cases = [Case("", (), str(patient), label) for patient, label in people for _ in range(rng.integers(1, 5))]
-    table = pd.DataFrame([vars(case) for case in cases]).assign(fold=patient_folds(cases, count, seed))
+    table = pd.DataFrame([vars(case) for case in cases])
+    table["fold"] = patient_folds(table.patient, table.label, count, seed)
     assert (table.groupby("patient").fold.nunique() == 1).all()
     assert set(table.fold) == set(range(count))
     assert all(table[table.fold != fold].label.nunique() == 3 for fold in range(count))
@@ -75,12 +82,12 @@ def test_folds_keep_patients_whole_and_every_class_in_training(seed, count):
 @given(seeds)
 def test_a_patient_never_changes_side_and_a_fifth_of_each_class_is_held_out(seed):
     labels = np.random.default_rng(seed).choice(["a", "b"], 80, p=[0.75, 0.25])
-    rows = pd.DataFrame({"patient_id": [f"p{n}" for n in range(80)], "label": labels, "split": ""})
+    rows = pd.DataFrame({"patient_id": [f"p{n}" for n in range(80)], "stratum": labels, "split": ""})
     sides = {}
     for size in (10, 11, 40, 80):
         before, sides = sides, assign_splits(rows[:size], sides, seed)
         assert before.items() <= sides.items()
-    for _, own in rows.groupby("label"):
+    for _, own in rows.groupby("stratum"):
         assert sum(sides[patient] == "test" for patient in own.patient_id) == round(len(own) / 5)
     assert assign_splits(rows[::-1], {}, seed) == assign_splits(rows, {}, seed)
 
@@ -158,12 +165,30 @@ def test_a_target_sensitivity_is_met_on_new_cases(positive):
     assert 0.94 < np.mean(reached) < 0.98
 
 
-def test_a_committee_joins_what_is_complementary_and_leaves_out_noise():
+def final_model(folder, candidates, labels):
+    cases = [Case(f"s{n}", (), f"p{n}", label) for n, label in enumerate(labels)]
+    job = Job(
+        "attention", Context(Classes(classes=("a", "b")), FeatureSettings()), cases, np.arange(len(cases)) // 2 % 5
+    )
+    trials = [Trial({}, Path(mkdtemp(dir=folder))) for _ in candidates]
+    for trial, scores in zip(trials, candidates, strict=True):
+        np.savez(trial.folder / "results.npz", history=scores[None])
+    return FinalModel.of(job, trials, 4)
+
+
+def test_a_search_over_noise_reports_chance(tmp_path):
+    rng = np.random.default_rng(0)
+    models = [final_model(tmp_path, rng.normal(size=(12, 40, 2)), np.arange(40) % 2) for _ in range(12)]
+    assert np.mean([summary(model.job.predictions(model.scores))["auroc"] for model in models]) > 0.63
+    assert np.mean([summary(model.predictions)["auroc"] for model in models]) < 0.56
+
+
+def test_an_ensemble_joins_what_is_complementary_and_leaves_out_noise(tmp_path):
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=600)
     candidates = [np.column_stack([np.zeros(600), rng.normal(signal * (2 * labels - 1))]) for signal in (0, 1, 1)]
-    assert set(select_ensemble(candidates, labels, 4)) == {1, 2}
-    assert set(select_ensemble([np.full((600, 2), np.nan), *candidates], labels, 4)) == {2, 3}
+    assert set(final_model(tmp_path, candidates, labels).ensemble) == {1, 2}
+    assert set(final_model(tmp_path, [np.full((600, 2), np.nan), *candidates], labels).ensemble) == {2, 3}
 
 
 def promotion_rate(gain, trials=1000):

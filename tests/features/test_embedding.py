@@ -1,6 +1,7 @@
 """Slides to features: the same answers as the plain way, from every layout and encoder."""
 
 import os
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -17,11 +18,10 @@ from slideops import api
 from slideops.demo.svs import write_svs
 from slideops.errors import SlideopsError
 from slideops.features import loader
-from slideops.features.encoders.encoder import Weights
-from slideops.features.encoders.fetching import fetch_weights
+from slideops.features.encoders.encoder import fetch_encoder
 from slideops.features.encoders.fusion import fuse_resnet
 from slideops.features.hdf5 import read_bag
-from slideops.features.settings import FeatureSettings
+from slideops.features.settings import FeatureSettings, View
 from slideops.features.source import embed
 from slideops.features.store import Store
 from slideops.slides.slide import Slide
@@ -31,9 +31,13 @@ def cosines(a, b):
     return torch.cosine_similarity(torch.as_tensor(a).float(), torch.as_tensor(b).float()).numpy()
 
 
+def resnet18():
+    return fetch_encoder(View(cell_um=112), "auto")
+
+
 def plain_features(path, bag, weights=None):
     """OpenSlide's pixels through the fp32 encoder."""
-    weights, slide, cells = weights or fetch_weights(FeatureSettings()), openslide.OpenSlide(path), []
+    weights, slide, cells = weights or resnet18(), openslide.OpenSlide(path), []
     for corner in bag.coords.tolist():
         region, cell = slide.read_region(corner, 0, (bag.side,) * 2), Image.new("RGB", (bag.side,) * 2, "white")
         cell.paste(region, mask=region.getchannel("A"))
@@ -45,7 +49,7 @@ def plain_features(path, bag, weights=None):
 
 
 def store_in(folder, **settings):
-    return Store(folder, chosen := FeatureSettings(**settings), fetch_weights(chosen))
+    return Store.with_encoders(folder, FeatureSettings(**settings))
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +107,7 @@ def test_cells_across_blocks_and_sizes_come_from_one_decode(tmp_path, monkeypatc
     write_svs(tmp_path / "s.svs", tissue(0, 4200, 448), 0.5)
     submit, blocks = loader.Loader.submit, []
     monkeypatch.setattr(loader.Loader, "submit", lambda self, *task: blocks.append(task) or submit(self, *task))
-    [result] = embed([Slide("s", tmp_path / "s.svs")], store_in(tmp_path, cell_um=(112, 224)), (112, 224))
+    [result] = embed([Slide("s", tmp_path / "s.svs")], store_in(tmp_path, cell_um=(112, 224)))
     assert len(blocks) == 2
     for bag in map(read_bag, result.files.values()):
         assert cosines(bag.features, plain_features(tmp_path / "s.svs", bag)).min() >= 0.995
@@ -143,15 +147,15 @@ def test_the_key_holds_all_that_went_in_and_nothing_else(tmp_path):
         "stored_as": "float32",
     }
     assert {*changes, "encoder"} == set(FeatureSettings.model_fields)
-    keys = [Store(tmp_path, FeatureSettings(**{k: v}), base.weights).key(slide, 0.5, 112) for k, v in changes.items()]
-    other = Weights(base.weights.folder)
+    keys = [Store(tmp_path, FeatureSettings(**{k: v}), base.encoders).key(slide, 0.5, 112) for k, v in changes.items()]
+    other = replace(base.encoders[112])
     other.config["digest"] = "other weights"
     keys += [
         base.key(slide, 0.5, 112),
         base.key(slide, 0.25, 112),
         base.key(Slide("s", slide.path, digest="2"), 0.5, 112),
     ]
-    keys.append(Store(tmp_path, base.settings, other).key(slide, 0.5, 112))
+    keys.append(Store(tmp_path, base.settings, {112: other}).key(slide, 0.5, 112))
     assert len(set(keys)) == len(keys)
     assert base.key(Slide("renamed", tmp_path / "moved.svs", digest="1"), 0.5, 112) == base.key(slide, 0.5, 112)
 
@@ -169,7 +173,7 @@ def test_stain_normalisation_brings_a_pale_slide_nearer(real_pixels, tmp_path):
     write_svs(tmp_path / "b.svs", (255 * (real_pixels / 255) ** [0.8, 0.5, 0.6]).astype(np.uint8), 0.5)
     slides, gaps = [Slide(name, tmp_path / f"{name}.svs") for name in "ab"], []
     for normalised in (False, True):
-        results = embed(slides, store_in(tmp_path, stain_normalisation=normalised), (112,))
+        results = embed(slides, store_in(tmp_path, stain_normalisation=normalised))
         gaps.append(1 - cosines(*(read_bag(result.files[112]).features for result in results)).mean())
     assert gaps[1] < gaps[0] / 2
 
@@ -190,16 +194,16 @@ def test_any_timm_encoder_keeps_its_own_size_normalisation_and_pooling(name, opt
     write_svs(tmp_path / "s.svs", tissue(0, 448, 224), 0.5)
     encoder = {"name": name, "weights": tmp_path / "weights.safetensors", "options": options}
     store = store_in(tmp_path, encoder=encoder, stages=True, precision="fp32")
-    [result] = embed([Slide("s", tmp_path / "s.svs")], store, (112,))
+    [result] = embed([Slide("s", tmp_path / "s.svs")], store)
     bag = read_bag(result.files[112])
-    expected = plain_features(tmp_path / "s.svs", bag, store.weights)
+    expected = plain_features(tmp_path / "s.svs", bag, store.encoders[112])
     assert (bag.features.shape[1] == expected.shape[1]) == name.startswith("vit")
     assert cosines(bag.features[:, -expected.shape[1] :], expected).min() > 0.995
 
 
 @pytest.mark.parametrize("side", [64, 70, 97])
 def test_fusing_changes_no_result(side):
-    network, images = fetch_weights(FeatureSettings()).network(), torch.randn(2, 3, side, side)
+    network, images = resnet18().network(), torch.randn(2, 3, side, side)
     with torch.inference_mode():
         expected = network(images)
         fuse_resnet(network, torch.device("cpu"), torch.float32)

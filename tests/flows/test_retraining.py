@@ -35,7 +35,7 @@ def test_the_first_retrain_versions_registers_and_promotes(trained):
     )  # this is a copy, which must stand alone
     out_of_fold = read_table(registry.artifact(registry.version("champion"), OUT_OF_FOLD))
     sides = {row["patient"]: row["split"] for row in read_csv(trained.study / "data/splits.csv")}
-    marker = Marker(secret_of(registry.study, result["dataset_version"]))
+    marker = Marker(secret_of(Study.open(trained.study), result["dataset_version"]))
     assert set(out_of_fold.patient_id) == {marker.patient(name) for name, side in sides.items() if side == "train"}
     assert len(out_of_fold) == 24
 

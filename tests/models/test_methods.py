@@ -13,7 +13,7 @@ from safetensors.torch import load, save, save_file
 
 from slideops.errors import SlideError, SlideopsError
 from slideops.features.encoders.device import threads
-from slideops.features.encoders.fetching import fetch_weights
+from slideops.features.encoders.encoder import fetch_encoder
 from slideops.features.hdf5 import read_bag
 from slideops.features.settings import FeatureSettings
 from slideops.features.source import embed
@@ -22,7 +22,8 @@ from slideops.models.finetune.crops import chunks_of, read_chunks
 from slideops.models.finetune.tissue_grid import TissueGrid
 from slideops.models.finetune.trainer import Example
 from slideops.models.method import Case, Context
-from slideops.models.recipes import build_method, load_recipe, recipe_names
+from slideops.models.recipes import METHODS, build_method, load_recipe, recipe_names
+from slideops.models.targets.classes import Classes
 from slideops.slides.pool import ReaderPool
 from slideops.slides.slide import Slide
 
@@ -78,7 +79,8 @@ def context_of(folder, name, **options):
     features = FeatureSettings(encoder=encoder, precision="fp32")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
-        return Context(CLASSES, features, fetch_weights(features), annotation_classes={"spotted": "dots"})
+        pretrained = fetch_encoder(features.view(112), "fp32")
+    return Context(Classes(classes=CLASSES), features, pretrained, annotation_classes={"spotted": "dots"})
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -99,8 +101,8 @@ def slides(tmp_path_factory, context):
     folder, rng = tmp_path_factory.mktemp("slides"), np.random.default_rng(0)
     pieces = [[index % 3] for index in range(18)] + [[0, 2, 1]]
     written = [write_slide(folder, f"s{index:02}", labels, rng) for index, labels in enumerate(pieces)]
-    store = Store(folder / "features", context.features, context.weights)
-    return sorted(embed(written, store, context.features.cell_um), key=lambda slide: slide.slide.slide_id)
+    store = Store(folder / "features", context.features, {112.0: context.pretrained})
+    return list(embed(written, store))
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +127,8 @@ def build(readers):
         recipe = load_recipe(name, {name: {"params": TINY[name] | changes}})
         method = build_method(recipe.method, recipe.candidates[0], context)
         method._readers = readers  # starting its own would take most of a test's time
+        if hasattr(method, "tuner"):
+            method.tuner.readers = readers
         return method
 
     return build
@@ -143,11 +147,12 @@ def fitted(build, context, cases):
     return fit
 
 
-def test_quick_recipes_share_the_defaults_features_and_folds():
+def test_quick_recipes_share_the_defaults_features_or_need_none():
     default = load_recipe("default", {})
     for name in recipe_names({}):
         recipe = load_recipe(name, {}, quick=True)
-        assert (recipe.embedding, recipe.folds) == (default.embedding, default.folds), name
+        assert recipe.folds == default.folds
+        assert recipe.embedding == default.embedding or METHODS[recipe.method].reads != "features", name
 
 
 @pytest.mark.parametrize("name", TINY)
@@ -174,8 +179,8 @@ def test_a_restored_method_predicts_the_same_for_a_patients_bag(build, fitted, c
 
 @pytest.mark.parametrize("name", ["grid-attention", "sliding-window", "eoe-whole-224", "eoe-patch-224"])
 def test_fine_tuning_changes_the_last_stage_and_lowers_the_loss(fitted, context, name):
-    method, pretrained = fitted(name)[0], context.weights.network().state_dict()
-    assert method.losses[-1] < 0.7 * method.losses[0]
+    method, pretrained = fitted(name)[0], context.pretrained.network().state_dict()
+    assert method.tuner.losses[-1] < 0.7 * method.tuner.losses[0]
     state = method.state()
     first, second = (state[f"tails.{member}.0.blocks.1.conv2.weight"] for member in (0, 1))
     assert not torch.equal(first, pretrained["stages.3.blocks.1.conv2.weight"]) and not torch.equal(first, second)
@@ -188,7 +193,7 @@ def test_all_of_a_plain_resnet_trains_in_the_machines_own_precision_and_by_the_s
     methods = [build("eoe-whole-224", replace(context, seed=seed), train="all", epochs=1) for seed in (0, 0, 1)]
     first, again, other = (next(method.fit(cases, FOLDS)) for method in methods)
     assert np.array_equal(first, again) and not np.array_equal(first, other)
-    assert not torch.equal(methods[0].state()["tails.0.0.0.weight"], context.weights.network().conv1[0].weight)
+    assert not torch.equal(methods[0].state()["tails.0.0.0.weight"], context.pretrained.network().conv1[0].weight)
 
 
 @pytest.mark.parametrize("name", ["default", "pooling", "grid-attention", "eoe-whole-224", "texture-logistic"])
@@ -213,7 +218,7 @@ def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train, m
     grids = [TissueGrid.of(slide).grid(112, overlap=0.5) for slide in (slides[-1], slides[1], slides[2])]
     examples, results = [Example(grids[:2], 2, 0), Example(grids[2:], 1, 1)], []
     for chunk in (1, 99):
-        method = build("grid-attention", context, px=112, chunk=chunk, train=train)
+        method = build("grid-attention", context, px=112, chunk=chunk, train=train).tuner
         torch.manual_seed(0)
         method._build(3)
         for head in method.networks.heads:
@@ -260,17 +265,18 @@ def test_the_sliding_window_finds_the_most_severe_lesion_of_a_slide(fitted, slid
 
 def test_one_training_gives_all_four_aggregations_and_the_named_one_is_used(build, context, cases):
     method = build("eoe-patch-224", context, epochs=1, aggregations=["cluster"])
-    scores, variants = next(method.fit(cases, FOLDS)), method.variants()
+    scores, diagnostics = next(method.fit(cases, FOLDS)), method.diagnostics(cases)
+    variants = {name.removeprefix("rule/"): own for name, own in diagnostics.items() if name.startswith("rule/")}
     assert set(variants) == {"mean", "vote", "share", "cluster"}
     assert [name for name, own in variants.items() if np.array_equal(own, scores)] == ["cluster"]
-    assert ((method.shares() < 0.5) <= (variants["vote"].argmax(axis=1) == 0)).all()
-    assert (method.shares() > 0).any()
+    assert ((diagnostics["shares"] < 0.5) <= (variants["vote"].argmax(axis=1) == 0)).all()
+    assert (diagnostics["shares"] > 0).any()
 
 
 def test_downscaling_is_area_before_over_area_after(build, context, cases):
-    assert build("eoe-whole-224", context, px=112).downscaling(cases[0]) == 9
-    assert build("eoe-patch-224", context, px=56).downscaling(cases[0]) == 4
-    assert build("texture-lda", context).downscaling(cases[0]) == 1
+    assert build("eoe-whole-224", context, px=112).diagnostics(cases[:1])["downscaling"] == [9]
+    assert build("grid-attention", context, px=56).diagnostics(cases[:1])["downscaling"] == [4]
+    assert "downscaling" not in build("texture-lda", context).diagnostics(cases[:1])
 
 
 @pytest.mark.parametrize("name", ["texture-lda", "mean-colour", "eoe-patch-224"])

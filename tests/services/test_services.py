@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import yaml
 from labs import SMALL_SEARCH, add_slides, make_study, read_csv, run, run_json
 from mlflow import MlflowClient
 from running import free_ports, slideops
@@ -100,6 +101,12 @@ def test_the_loop_runs_on_servers_and_a_clone_reproduces_it(servers, s3, prefect
         "terminal": "".join(done.stdout + done.stderr for done in (scored, failed, diagnosed)).encode(),
     }
     assert [place for place, content in written.items() if any(s.encode() in content for s in servers.secrets)] == []
+
+
+def test_kuberays_workers_are_given_the_token_before_they_wait_for_the_head():
+    [group] = yaml.safe_load((Path(__file__).parents[2] / "infra/kuberay.yaml").read_text())["spec"]["workerGroupSpecs"]
+    [worker] = group["template"]["spec"]["containers"]
+    assert "RAY_AUTH_TOKEN" in [variable["name"] for variable in worker["env"]]  # `envFrom` does not reach that wait
 
 
 def _work_by_node(output):

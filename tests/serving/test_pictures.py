@@ -121,7 +121,7 @@ def test_an_image_smaller_than_a_cell(tmp_path):
 
 
 def test_readers_draw_without_heavy_libraries():
-    code = "import sys, slideops.serving.pictures; print(*sys.modules)"
+    code = "import sys, slideops.serving.reports.pictures; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "pandas", "matplotlib", "mlflow", "scipy"} & set(loaded)
 

@@ -21,6 +21,7 @@ from slideops.models.artifacts import OUT_OF_FOLD, PLAN, predictions_table
 from slideops.models.method import Case
 from slideops.models.model import Marker
 from slideops.models.recipes import load_recipe
+from slideops.models.targets.classes import Classes
 from slideops.services.registry import CARD, Registry
 from slideops.serving.promotion.card import write_card
 from slideops.serving.promotion.held_out import HeldOutResults
@@ -37,6 +38,7 @@ from slideops.training.plan import Plan
 
 CLASSES = ["normal", "dysplasia", "cancer"]
 MARKUP = ["<b>x</b>", "</script><script>document.title='run'</script>", "<!--<script>", "=1+1", "../x #é", "$a^$"]
+MARKED_UP = Classes(classes=MARKUP[:3])
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -80,7 +82,10 @@ def pictures(tmp_path_factory):
 
 def scored(slide_id, call, status="ok", share=0.9, classes=CLASSES, **fields):
     probabilities = {name: share if name == call else (1 - share) / (len(classes) - 1) for name in classes}
-    return Record(slide_id, status, prediction=call, probabilities=probabilities, info={"mpp": 0.5}, **fields)
+    support = {"confidence": share, "strength": 1 - probabilities[classes[0]]}
+    return Record(
+        slide_id, status, prediction=call, probabilities=probabilities, info={"mpp": 0.5}, **support, **fields
+    )
 
 
 ROWS = [
@@ -100,7 +105,7 @@ def report(folder, rows, pictures, classes=CLASSES):
     measured = (drift, metrics) if any(row.scored for row in rows) else (None, None)
     statuses, lineage = Counter(row.status for row in rows), {"study": "lab", "dataset_version": "abc123"}
     batch = Summary(folder, "7", lineage, classes, dict(statuses), {}, *measured, {"accuracy": (0.5, 1)})
-    write_report(folder / "report.html", rows, batch, lambda _: pictures)
+    write_report(folder / "report.html", rows, batch, Classes(classes=classes), lambda _: pictures)
     return folder / "report.html"
 
 
@@ -221,13 +226,12 @@ def registered(tmp_path_factory):
     settings = StudySettings(name="lab", slides=root, labels={"path": root}, synthetic_slides=60)
     registry = Registry(Study(root, settings))
     run = registry.client.create_run(registry.experiment).info.run_id
-    chosen = settings.model_dump(include={"seed", "annotation_classes", "target_sensitivity", "review_below"})
-    named = {"dataset_version": "abc123", "recipe_name": "default", "positive_class": classes[-1]}
-    plan = Plan(recipe=load_recipe("default", {}), classes=classes, by_patient=False, **named, **chosen)
+    named = {"dataset_version": "abc123", "recipe_name": "default", "seed": 0, "annotation_classes": {}}
+    plan = Plan(recipe=load_recipe("default", {}), target=MARKED_UP, by_patient=False, **named)
     cases = [Case(f"slide-{n}", (), site=("north", "<i>south</i>")[n >= 24]) for n in range(60)]
     registry.client.log_text(run, plan.model_dump_json(), PLAN)
     registry.client.log_text(
-        run, predictions_table(outcomes(classes, 60, 2), cases, np.zeros(60, int), Marker(b"")), OUT_OF_FOLD
+        run, predictions_table(MARKED_UP, outcomes(classes, 60, 2), cases, np.zeros(60, int), Marker(b"")), OUT_OF_FOLD
     )
     tags = {"dataset_version": "abc123", "cv": json.dumps({"calibration_error_before": 0.2, "calibration_error": 0.05})}
     return registry, registry.register(tmp_path_factory.mktemp("model"), run, tags)
@@ -235,7 +239,9 @@ def registered(tmp_path_factory):
 
 def test_the_model_card(visit, registered):
     (registry, version), answers, held_out = registered, outcomes(MARKUP[:3], 32, 2, seed=1), np.arange(32) < 30
-    write_card(registry, version, HeldOutResults(answers, held_out, np.where(held_out, "north", "east"), 3))
+    write_card(
+        registry, version, HeldOutResults(MARKED_UP, answers, held_out, np.where(held_out, "north", "east"), 3), True
+    )
     path = registry.artifact(version, CARD)
     page, accuracy = visit(path), summary(answers[held_out])["accuracy"]
 
@@ -258,7 +264,11 @@ def test_the_model_card(visit, registered):
 
 
 def test_a_model_card_with_no_held_out_cases(visit, registered):
-    write_card(*registered, HeldOutResults(outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1))
+    write_card(
+        *registered,
+        HeldOutResults(MARKED_UP, outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1),
+        True,
+    )
     page = visit(registered[0].artifact(registered[1], CARD))
     assert [row[0] for row in table(page, "results")] == ["Out of fold"]
     expect(page.get_by_text("There were no held-out patients")).to_be_visible()
@@ -287,7 +297,7 @@ def test_the_comparison_page(visit, tmp_path, classes):
     expect(page.locator("h2").first).to_have_text("Findings")
     expect(page.get_by_text("4 more could not be scored")).to_be_visible()
     expect(page.locator("#skipped dd")).to_have_text("<b>no boxes</b>")
-    assert [row[0] for row in table(page, "results")] == ["patch", "whole $a^$ <b>", "majority floor"]
+    assert [row[0] for row in table(page, "results")] == ["patch", "whole $a^$ <b>", "majority baseline"]
     assert table(page, "paired")[0][1].startswith(f"{comparison.recipes[1].accuracy - 1:+.2f} ")
     assert len(table(page, "aggregations")) == 4
     large, small = (results[0].predictions[(np.arange(60) % 4 == 0) == side] for side in (True, False))

@@ -110,10 +110,10 @@ def test_a_score_that_is_not_a_number_is_an_error_and_a_call_against_the_odds_sa
 
     scorer = Scorer(next(trained.study.rglob("model.json")).parent)
     cases = [{"slides": [{"slide_id": "s", "path": trained.lab / "unseen/s101.svs"}]}]
-    object.__setattr__(scorer.model.manifest.calibration, "intercepts", (0, -30))  # as if tumours were very rare
+    object.__setattr__(scorer.model.manifest.target.calibration, "intercepts", (0, -30))  # as if tumours were very rare
     [rare] = scorer.score(cases)
     assert (rare["prediction"], rare["probabilities"]["tumor"] < 0.5) == ("tumor", True)
     assert "normal is the likelier class" in rare["message"]
-    scorer.model.methods[0]._network.first_bias.data[:] = np.nan
+    scorer.model.methods[0].head.first_bias.data[:] = np.nan
     assert list(scorer.score(cases)) == [{"status": "error", "message": "the model's score for it is not a number"}]
     scorer.close()

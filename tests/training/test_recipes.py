@@ -39,7 +39,7 @@ def train_and_score(trained, name, settings):
 
 @pytest.mark.parametrize("name", [name for name in recipe_names({}) if name != "default"])
 def test_each_recipe_trains_registers_and_scores(trained, name):
-    train_and_score(trained, name, smallest(name))
+    assert train_and_score(trained, name, smallest(name)).slides_embedded == 0  # those that read pixels run no encoder
 
 
 @pytest.mark.parametrize("features", [{"encoder": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"}, {"precision": "int8"}])
@@ -56,7 +56,7 @@ def test_weights_that_cannot_be_had_are_never_replaced(trained):
         api.retrain(trained.study, recipe="grid-attention")
 
 
-def test_compare_sets_recipes_beside_the_floors(trained):
+def test_compare_sets_recipes_beside_the_baselines(trained):
     configure(trained.study, recipes=SMALL_SEARCH | {"pooling": {"search": []}})
     recipes = ["--recipe", "default", "--recipe", "pooling", "--recipe", "texture-lda"]
     table = {row["recipe"]: row for row in run_json("compare", "--study", trained.study, "--quick", *recipes)}

@@ -16,8 +16,6 @@ NO_VALUE = {
 }  # fmt: skip
 FORMULA_ERROR = re.compile(r"#(N/A|NV|NAME\?|[A-Z/0]+!)")
 MICRONS = re.compile(r"\+?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/px|/pixel)?)?")
-_NUMBER = re.compile(r"[<>≤≥~+-]? ?\d[\d.,]*(e[+-]?\d+)? ?(%|[a-zµμ]{1,6})?", re.IGNORECASE)
-_MANY_CLASSES = 10
 SPLITS = {
     "train": "train", "training": "train", "val": "train", "valid": "train", "validation": "train",
     "test": "test", "testing": "test", "holdout": "test", "heldout": "test",
@@ -58,24 +56,6 @@ def parse_split(cell: str) -> str:
 def split_named(cell: str) -> str:
     """Return the side of the split that the text names, if it names one."""
     return SPLITS.get(_letters(cell), "")
-
-
-def why_not_classes(labels: Iterable[str], stated: Iterable[str]) -> str:
-    """Return the reason why a column is a measurement or free text, or "" if it may hold classes."""
-    counts = Counter(labels)
-    names = counts.keys() - set(stated)
-    if len(names) <= _MANY_CLASSES:
-        return ""
-    if sum(bool(_NUMBER.fullmatch(name)) for name in names) > len(names) / 2:
-        kind = "numbers, which look like a measurement"
-    elif len(counts) > counts.total() / 2:
-        kind = "values, most of which occur once"
-    else:
-        return ""
-    return (
-        f"the label column holds {len(counts)} different {kind}. slideops predicts classes: name another column with "
-        "--label-column, or group the values in a new one. If each is a class, list them all with --classes"
-    )
 
 
 def parse_mpp(cell: str) -> float:

@@ -1,3 +1,5 @@
+"""These functions choose where, and in what precision, PyTorch works."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -5,21 +7,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..settings import FeatureSettings
-
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def device_for(settings: FeatureSettings) -> torch.device:
-    return torch.device("cpu") if settings.precision == "int8" else best_device()
-
-
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    # The check is private to PyTorch. Without it float32 is used, which is right on any machine.
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
 def fastest_float(device: torch.device) -> torch.dtype:

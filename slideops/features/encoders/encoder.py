@@ -1,49 +1,102 @@
-"""An encoder as a folder of plain files: known by its content, and carried by models."""
+"""Every encoder looks alike from here: a folder of plain files that is known by its content, and that models carry."""
 
 import json
-from dataclasses import dataclass
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from platformdirs import user_cache_path
+
+from ...errors import SlideopsError
+from ...utils.files import Relocation, atomic_write
+from ...utils.hashing import digest_of
+from ..settings import Pooling, Precision, View
 
 if TYPE_CHECKING:
-    from torch import nn
+    import torch
 
-CONFIG, FLOAT_WEIGHTS, QUANTISED = "encoder.json", "encoder.safetensors", "encoder.int8.onnx"
+# The first that takes a view serves it. They are named and not imported, since each imports this module.
+ENCODERS = ["int8:Int8Encoder", "timm_encoder:TimmEncoder"]
+CONFIG = "encoder.json"
+
+Network = Callable[["torch.Tensor"], "torch.Tensor"]
 
 
 @dataclass(frozen=True)
-class Weights:
+class Encoder(ABC):
     folder: Path
+    pooling: Pooling = "output"
+    precision: Precision = "auto"
+
+    requirements: ClassVar[tuple[str, ...]]  # the libraries that a model which carries it must name
+    runs_on_gpus: ClassVar[bool] = True
+
+    @classmethod
+    @abstractmethod
+    def takes(cls, view: View, precision: Precision) -> bool: ...
+
+    @abstractmethod
+    def save(self, view: View) -> None:
+        """Fetch the weights, and fill the folder with them and with the file that `config` reads."""
+
+    @abstractmethod
+    def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
+        """Return a function from normalised images to vectors, in which no image's result depends on the others."""
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """architecture, options, input_px, mean, std, and the digest of the weights."""
-        return dict(json.loads((self.folder / CONFIG).read_text(encoding="utf-8")))
+        """It has at least `input_px`, `mean`, `std` and the weights' `digest`, and is part of each feature's key."""
+        return dict(json.loads((self.folder / CONFIG).read_bytes()))
 
     @property
     def input_px(self) -> int:
         return int(self.config["input_px"])
 
-    @cached_property
-    def quantised_at_run_time(self) -> bool:
-        """Whether the int8 form finds the ranges of its activations as it runs, as a transformer's does."""
-        file = self.folder / QUANTISED
-        return file.exists() and b"DynamicQuantizeLinear" in file.read_bytes()
+    @property
+    def key_settings(self) -> dict[str, Any]:
+        """These are what else decides its features, beside its config and the feature settings."""
+        return {}
 
-    def network(self) -> "nn.Module":
-        from safetensors.torch import load_file
-
-        network = create_network(self.config["architecture"], self.config["options"], pretrained=False)
-        network.load_state_dict(load_file(self.folder / FLOAT_WEIGHTS))
-        return network.eval()
+    def relocated(self, move: Relocation) -> Self:
+        return replace(self, folder=move(self.folder))
 
 
-def create_network(name: str, options: dict[str, Any], **more: Any) -> "nn.Module":
-    import timm
+def encoder_for(view: View, precision: Precision, folder: Path | None = None) -> Encoder:
+    """Return the view's encoder in that folder, or else where the user's cache keeps it or will keep it."""
+    kinds: list[type[Encoder]] = [pkgutil.resolve_name(f"{__package__}.{name}") for name in ENCODERS]
+    kind = next(kind for kind in kinds if kind.takes(view, precision))
+    return kind(folder or _cached_at(view, precision), view.pooling, precision)
 
-    # JSON cannot hold the classes that some foundation models need, so those are given by name.
-    if isinstance(options.get("mlp_layer"), str):
-        options = options | {"mlp_layer": getattr(timm.layers, options["mlp_layer"])}
-    network: nn.Module = timm.create_model(name, **dict[str, Any](num_classes=0) | options | more)
-    return network
+
+def fetch_encoder(view: View, precision: Precision) -> Encoder:
+    """Only the first call for an encoder needs the network, or PyTorch."""
+    from filelock import FileLock
+
+    encoder = encoder_for(view, precision)
+    if not encoder.folder.exists():
+        with FileLock(encoder.folder.with_suffix(".lock")):
+            if not encoder.folder.exists():
+                with atomic_write(encoder.folder) as partial:
+                    partial.mkdir()
+                    replace(encoder, folder=partial).save(view)
+    return encoder
+
+
+def saved_files(name: str) -> list[Path]:
+    """Return the files of the folder that an encoder's name is, if it is one."""
+    return sorted(file for file in Path(name).iterdir() if file.is_file()) if Path(name).is_dir() else []
+
+
+def _cached_at(view: View, precision: Precision) -> Path:
+    source = view.encoder
+    if source.weights and not source.weights.is_file():
+        raise SlideopsError(f"The encoder's weights {source.weights} do not exist. Check the path.")
+    local = [source.weights] if source.weights else saved_files(source.name)
+    stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in local]
+    # Quantising bakes the pooling in.
+    baked = precision == "int8" and ["int8", {"output": False, "stages": True}.get(view.pooling, view.pooling)]
+    return user_cache_path("slideops", ensure_exists=True) / "encoders" / digest_of(source.model_dump(), stamps, baked)

@@ -1,5 +1,6 @@
 """A ResNet rewritten so that convolution, batch norm, shortcut and ReLU are one kernel."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """In place. Any other network, and any block with extra parts, is left as it is."""
-    if type(network) is not ResNet or (device.type == "cpu" and not torch.backends.mkldnn.is_available()):
+    if type(network) is not ResNet or not can_fuse(device, dtype):
         return
     resnet: Any = network
 
@@ -32,6 +33,27 @@ def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) ->
                 stage[index] = _FusedBlock(
                     convs, fused(shortcut[-2], shortcut[-1], relu=False) if shortcut else nn.Identity()
                 )
+
+
+@cache
+@torch.no_grad()
+def can_fuse(device: torch.device, dtype: torch.dtype) -> bool:
+    """The fused operators are private, and a model outlives its PyTorch. So they are used only if they still work."""
+    conv = nn.utils.skip_init(nn.Conv2d, 8, 8, 3, padding=1)
+    conv.weight.fill_(1 / 64)
+    conv.bias.fill_(0.25)
+    conv = conv.to(device, dtype).to(memory_format=torch.channels_last)
+    images = torch.linspace(-1, 1, 512).view(1, 8, 8, 8).to(device, dtype, memory_format=torch.channels_last)
+    expected = [conv(images), conv(images).relu(), (conv(images) + images).relu()]
+    try:
+        found = [
+            _FusedConv(conv, False)(images),
+            _FusedConv(conv, True)(images),
+            _FusedConv(conv, True)(images, images),
+        ]
+        return torch.allclose(torch.stack(found), torch.stack(expected), atol=0.05)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def _plain(parts: list[nn.Module]) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .encoder import Weights
+from .encoder import Encoder
 
 _REFERENCE_COLOUR = np.array([185.0, 135.0, 180.0])  # mean RGB of typical H&E tissue
 
@@ -28,9 +28,9 @@ class Cells:
 class Preparation:
     """Pixels stay bytes until the last step, which on a CPU is many times faster than working on floats."""
 
-    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
-        self._px, self._device, self._dtype = weights.input_px, device, dtype
-        mean, std = (torch.tensor(weights.config[key], device=device).repeat(self._px) for key in ("mean", "std"))
+    def __init__(self, encoder: Encoder, device: torch.device, dtype: torch.dtype) -> None:
+        self._px, self._device, self._dtype = encoder.input_px, device, dtype
+        mean, std = (torch.tensor(encoder.config[key], device=device).repeat(self._px) for key in ("mean", "std"))
         self._scale, self._shift = 1 / (255 * std), -mean / std  # for a whole row of pixels
         self._channels = torch.arange(3, dtype=torch.int32, device=device).repeat(self._px)
 

@@ -1,25 +1,87 @@
-from typing import Any
+"""Any of timm's models runs in PyTorch with its own input size, statistics and pooling."""
 
-import torch
-from torch import Tensor, nn
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ...errors import SlideopsError
+from ...utils.files import write_text
+from ...utils.hashing import digest_files
+from ...utils.logging import log
+from ..settings import Precision, View
+from .encoder import CONFIG, Encoder, Network, saved_files
+
+if TYPE_CHECKING:
+    import torch
+
+_WEIGHTS = "encoder.safetensors"
 
 
-class Pooled(nn.Module):
-    """A timm network as images to vectors: its own pooled output, after the means of earlier stages if asked."""
+class TimmEncoder(Encoder):
+    requirements: ClassVar[tuple[str, ...]] = ("timm", "torchvision")
 
-    def __init__(self, network: nn.Module, stages: bool) -> None:
-        super().__init__()
-        self.network: Any = network
-        reductions = [info["reduction"] for info in getattr(network, "feature_info", [])]
-        # A transformer's blocks all have one resolution, and its own output is what it was trained to give.
-        staged = len(set(reductions)) >= 4 and hasattr(network, "forward_intermediates")
-        self.stages = stages and staged
+    @classmethod
+    def takes(cls, view: View, precision: Precision) -> bool:
+        return True
 
-    def forward(self, images: Tensor) -> Tensor:
-        if not self.stages:
-            output: Tensor = self.network(images)
-            if output.ndim == 3:  # a model that pools nothing: its class token and the mean of its patches
-                return torch.cat([output[:, 0], output[:, self.network.num_prefix_tokens :].mean(1)], dim=1)
-            return output
-        last, maps = self.network.forward_intermediates(images, indices=4)
-        return torch.cat([*(stage.mean((2, 3)) for stage in maps[:-1]), self.network.forward_head(last)], dim=1)
+    def save(self, view: View) -> None:
+        from safetensors.torch import save_file
+        from timm.models import load_model_config_from_hf
+        from timm.models._hub import load_model_config_from_path
+
+        wanted = view.encoder
+        log.info("Fetching the encoder %s", wanted.name)
+        name = f"local-dir:{Path(wanted.name).resolve()}" if saved_files(wanted.name) else wanted.name
+        source, _, where = name.partition(":")
+        local = (
+            {"pretrained_cfg_overlay": {"file": str(wanted.weights), "custom_load": False}} if wanted.weights else {}
+        )
+        try:
+            network = _create(name, wanted.options, pretrained=True, **local)
+            read_config = load_model_config_from_path if source == "local-dir" else load_model_config_from_hf
+            options = (read_config(where)[2] if where else {}) | wanted.options
+        except Exception as error:
+            raise SlideopsError(
+                f"Cannot get the encoder '{wanted.name}': {str(error).splitlines()[0][:200]}\n"
+                "Check its name and your access to the Hugging Face hub, or download its weights and name the file in "
+                "the recipe's `features.encoder.weights` (--weights for embed). No other weights are used in its place."
+            ) from error
+        stated: Any = network.pretrained_cfg
+        save_file({k: v.contiguous().clone() for k, v in network.state_dict().items()}, self.folder / _WEIGHTS)
+        config = {
+            "architecture": stated["architecture"],
+            "options": options,
+            "input_px": options.get("img_size") or stated["input_size"][-1],
+            "mean": stated["mean"],
+            "std": stated["std"],
+            "digest": digest_files([self.folder / _WEIGHTS]),
+        }
+        write_text(self.folder / CONFIG, json.dumps(config, indent=2))
+
+    def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
+        import torch
+
+        from .fusion import fuse_resnet
+        from .pooling import Pooled
+
+        network = self.network()
+        fuse_resnet(network, device, dtype)
+        return Pooled(network, self.pooling).to(device, dtype).to(memory_format=torch.channels_last)
+
+    def network(self) -> "torch.nn.Module":
+        """Return the model as timm builds it, in float32."""
+        from safetensors.torch import load_file
+
+        network = _create(self.config["architecture"], self.config["options"], pretrained=False)
+        network.load_state_dict(load_file(self.folder / _WEIGHTS))
+        return network.eval()
+
+
+def _create(name: str, options: dict[str, Any], **more: Any) -> "torch.nn.Module":
+    import timm
+
+    # JSON cannot hold the classes that some foundation models need, so those are given by name.
+    if isinstance(options.get("mlp_layer"), str):
+        options = options | {"mlp_layer": getattr(timm.layers, options["mlp_layer"])}
+    network: torch.nn.Module = timm.create_model(name, **dict[str, Any](num_classes=0) | options | more)
+    return network

@@ -3,7 +3,7 @@
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,9 +20,6 @@ from ..finetune.tissue_grid import TissueGrid
 from ..method import Case, Context, Heat, Method, Prediction
 from ..params import LinearParams
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 L = TypeVar("L", bound=LinearParams)
 
 _UNSEEN = 5.0  # how far below the others a member puts a class of which it saw no case
@@ -35,7 +32,7 @@ class Linear(Method[L]):
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         features, labels = self._describe(cases), np.array([case.label for case in cases])
-        shape = (int(folds.max()) + 1, len(self.context.classes))
+        shape = (int(folds.max()) + 1, self.context.target.outputs)
         self._slopes, self._biases = np.zeros((*shape, features.shape[1])), np.zeros(shape)
         self._seen = np.zeros(shape, bool)
         for member in range(shape[0]):
@@ -45,12 +42,10 @@ class Linear(Method[L]):
     def predict(self, case: Case) -> Prediction:
         return Prediction(self._scores(self._describe([case]))[0].mean(axis=0), even_heats(case, self.context))
 
-    def state(self) -> "dict[str, Tensor]":
-        import torch
-
+    def state(self) -> dict[str, Tensor]:
         return {name: torch.tensor(getattr(self, f"_{name}")) for name in ("slopes", "biases", "seen")}
 
-    def restore(self, state: "dict[str, Tensor]") -> None:
+    def restore(self, state: dict[str, Tensor]) -> None:
         self._slopes, self._biases, self._seen = (state[name].numpy() for name in ("slopes", "biases", "seen"))
 
     def _scores(self, features: Floats) -> Scores:
@@ -78,14 +73,14 @@ class Linear(Method[L]):
 def even_heats(case: Case, context: Context) -> list[Heat]:
     """For a method that looks at no place more than another."""
     tissues = map(TissueGrid.of, case.slides)
-    return [tissue.heat(np.ones((len(tissue.coords), len(context.classes)))) for tissue in tissues]
+    return [tissue.heat(np.ones((len(tissue.coords), context.target.outputs))) for tissue in tissues]
 
 
 class Majority(Method[Settings]):
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         # One answer for all folds: the other folds are poorest in just what a member's own fold is richest in.
         commonest = np.bincount([case.label for case in cases]).argmax()
-        self._scores = np.eye(len(self.context.classes))[np.full(folds.max() + 1, commonest)]
+        self._scores = np.eye(self.context.target.outputs)[np.full(folds.max() + 1, commonest)]
         yield self._scores[folds]
 
     def predict(self, case: Case) -> Prediction:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -11,9 +12,10 @@ from scipy.special import softmax
 from ...errors import SlideError
 from ...evaluation.metrics import Floats
 from ...features.store import Embedded
+from ...slides.pool import ReaderPool
 from ...slides.readers.base import Box
 from ...utils.parallel import prefetch
-from ..finetune.crops import PixelMethod, result_of
+from ..finetune.crops import readers_for, result_of
 from ..finetune.tissue_grid import TissueGrid
 from ..method import Case, Prediction
 from ..params import TextureParams
@@ -23,7 +25,11 @@ from .linear import Linear
 Reading = tuple[TissueGrid, Floats, Floats]  # the cells that were read, their pairs, and the features of each
 
 
-class Texture(PixelMethod[TextureParams], Linear[TextureParams]):
+class Texture(Linear[TextureParams]):
+    @cached_property
+    def _readers(self) -> ReaderPool:
+        return readers_for(self)
+
     def predict(self, case: Case) -> Prediction:
         readings = list(self._read(case.slides))
         heats = [cells.heat(softmax(self._scores(features).mean(axis=1), axis=1)) for cells, _, features in readings]

@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -16,7 +15,6 @@ from ...slides.pool import ReaderPool
 from ...slides.readers.base import Box, Pixels
 from ...slides.slide import Slide
 from ...utils.parallel import prefetch
-from ..method import Method, P
 
 T = TypeVar("T")
 TURNS = 8  # four quarter turns, each also mirrored
@@ -107,12 +105,8 @@ def _turned(pixels: Pixels, turn: int) -> Pixels:
     return images[:, ::-1] if turn >= TURNS // 2 else images
 
 
-class PixelMethod(Method[P]):
-    needs_pixels = True
-
-    @cached_property
-    def _readers(self) -> ReaderPool:
-        """They last as long as the method, since starting one takes longer than scoring a photo."""
-        readers = ReaderPool()
-        weakref.finalize(self, readers.__exit__)
-        return readers
+def readers_for(owner: object) -> ReaderPool:
+    """They last as long as their owner, since starting one takes longer than scoring a photo."""
+    readers = ReaderPool()
+    weakref.finalize(owner, readers.__exit__)
+    return readers

@@ -1,25 +1,33 @@
 """Grid attention as Tomita et al. 2019 published it: the encoder learns through the attention."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy.special import softmax
 
 from ...evaluation.metrics import Floats, Integers, Scores
-from ..method import Case, Heat, Prediction
+from ..method import Case, Heat, Method, Prediction
 from ..params import GridParams
 from .aggregation import margins_of, most_severe
 from .crops import Squares
 from .tissue_grid import TissueGrid, downscaling_of
-from .trainer import Example, FineTuned
+from .trainer import Example, FineTuner
 
 
-class TrainedAttention(FineTuned[GridParams]):
-    @property
-    def _head(self) -> dict[str, Any]:
-        return self.params.model_dump(include={"heads", "kernel", "hidden", "dropout"})
+class TrainedAttention(Method[GridParams]):
+    @cached_property
+    def tuner(self) -> FineTuner:
+        return FineTuner(
+            self.params, self.context, self.params.model_dump(include={"heads", "kernel", "hidden", "dropout"})
+        )
+
+    def state(self) -> dict[str, torch.Tensor]:
+        return self.tuner.state()
+
+    def restore(self, state: dict[str, torch.Tensor]) -> None:
+        self.tuner.restore(state)
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         if self.params.pieces:
@@ -27,17 +35,17 @@ class TrainedAttention(FineTuned[GridParams]):
         tissues = [list(map(TissueGrid.of, case.slides)) for case in cases]
 
         def draw_epoch(rng: np.random.Generator) -> list[Example]:
-            bags = ([self._moved(tissue, rng) for tissue in tissue] for tissue in tissues)
+            bags = ([self._moved(tissue, rng) for tissue in own] for own in tissues)
             return [Example(bag, case.label, fold) for bag, case, fold in zip(bags, cases, folds, strict=True)]
 
-        self._train(draw_epoch, int(folds.max()) + 1)
+        self.tuner.train(draw_epoch, int(folds.max()) + 1)
         yield np.stack([self._predict(case, fold).scores for case, fold in zip(cases, folds, strict=True)])
 
     def predict(self, case: Case) -> Prediction:
         return self._predict(case, None)
 
-    def downscaling(self, case: Case) -> float:
-        return downscaling_of(case, self.params.side_um, self.params.px)
+    def diagnostics(self, cases: Sequence[Case]) -> dict[str, Floats]:
+        return {"downscaling": downscaling_of(cases, self.params.side_um, self.params.px)}
 
     def _moved(self, tissue: TissueGrid, rng: np.random.Generator) -> Squares:
         params = self.params
@@ -67,7 +75,9 @@ class TrainedAttention(FineTuned[GridParams]):
     @torch.no_grad()
     def _attended(self, bag: Sequence[Squares], fold: int | None) -> tuple[Floats, Floats]:
         """The members' mean logits, and their mean attention: cell, head."""
-        members = [self._attend(member, features, [bag]) for member, features in self._features(bag, fold).items()]
+        members = [
+            self.tuner.attend(member, features, [bag]) for member, features in self.tuner.features(bag, fold).items()
+        ]
         logits = torch.stack([member.logits[0, 0] for member in members]).mean(0)
         attention = torch.stack([member.attention[0, 0].T for member in members]).mean(0)
         return logits.double().cpu().numpy(), attention.double().cpu().numpy()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...errors import SlideopsError
 from ...features.encoders.device import best_device, has_bf16
+from ...features.encoders.timm_encoder import TimmEncoder
 from ...slides.readers.base import Pixels
 from ..heads.grid_attention import GridAttention
 from ..method import Context
@@ -23,15 +24,20 @@ class FoldNetworks(nn.Module):
 
     def __init__(self, context: Context, train_all: bool, members: int, head: dict[str, Any]) -> None:
         super().__init__()
-        network: Any = context.weights.network()
-        early, last = _stages(network, context.weights.config["architecture"])
+        encoder = context.pretrained
+        if not isinstance(encoder, TimmEncoder):
+            raise SlideopsError(
+                "This recipe trains one of timm's ResNets. Name one in the recipe's `features.encoder`."
+            )
+        network: Any = encoder.network()
+        early, last = _stages(network, encoder.config["architecture"])
         self.device = best_device()
         self._bf16 = context.features.precision != "fp32" and has_bf16(self.device)
-        self._mean, self._std = (255 * torch.tensor(context.weights.config[k]).to(self.device) for k in ("mean", "std"))
+        self._mean, self._std = (255 * torch.tensor(encoder.config[k]).to(self.device) for k in ("mean", "std"))
         self.trunk = nn.Sequential(*([] if train_all else early)).requires_grad_(False)
         tail = nn.Sequential(*(early if train_all else []), *last)
         self.tails = nn.ModuleList(deepcopy(tail) for _ in range(members))
-        attention = GridAttention(network.num_features, len(context.classes), **head)
+        attention = GridAttention(network.num_features, context.target.outputs, **head)
         self.heads = nn.ModuleList(deepcopy(attention) for _ in range(members))
         self.register_buffer("centre", torch.zeros(members, network.num_features))
         self.register_buffer("spread", torch.ones(members))

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import TypeVar, get_args
 
 import numpy as np
@@ -10,20 +11,24 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from ...evaluation.calibration import balanced_loss
+from ...evaluation.calibration import balanced_fit
 from ...evaluation.metrics import Floats, Integers, Scores
-from ..method import Case, Heat, Prediction
+from ..method import Case, Heat, Method, Prediction
 from ..params import Aggregation, PatchParams, WindowParams
 from .aggregation import aggregate, fit_thresholds, most_severe
 from .crops import Squares
 from .tissue_grid import TissueGrid, downscaling_of
-from .trainer import Example, FineTuned
+from .trainer import Example, FineTuner
 
 V = TypeVar("V", PatchParams, WindowParams)
 
 
-class PatchClassifier(FineTuned[V]):
+class PatchClassifier(Method[V]):
     """One training serves every rule. Each member takes its rule and thresholds from the folds that are not its own."""
+
+    @cached_property
+    def tuner(self) -> FineTuner:
+        return FineTuner(self.params, self.context)
 
     @property
     @abstractmethod
@@ -48,14 +53,14 @@ class PatchClassifier(FineTuned[V]):
 
     def _applies(self, rule: str) -> bool:
         """Thresholds find the most severe class. Between two classes it makes no difference which that is."""
-        return not self._rules[rule] or self.context.ordered or len(self.context.classes) == 2
+        return not self._rules[rule] or self.context.target.ordered or self.context.target.outputs == 2
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
         allowed = list(filter(self._applies, self._allowed))
         if not allowed:
             self.context.require_order("This aggregation")
-        self._train(self._examples(cases, folds), members)
+        self.tuner.train(self._examples(cases, folds), members)
         logits = (self._look(case, fold)[1][0] for case, fold in zip(cases, folds, strict=True))
         found = [(self._evidence(own), np.mean(own.argmax(axis=1) > 0)) for own in logits]
         evidence: Floats = np.stack([own for own, _ in found])
@@ -71,7 +76,7 @@ class PatchClassifier(FineTuned[V]):
             for rule in np.flatnonzero(list(self._rules.values())):
                 self._thresholds[member, rule] = fit_thresholds(evidence[others, rule], labels[others])
             ruled = self._ruled(evidence, member)
-            losses = {rule: balanced_loss(ruled[others, rule], labels[others]) for rule in map(names.index, allowed)}
+            losses = {rule: balanced_fit(ruled[others, rule], labels[others])[1] for rule in map(names.index, allowed)}
             self._chosen[member], scores[own] = min(losses, key=losses.__getitem__), ruled[own]
         self._variants = {name: scores[:, rule] for rule, name in enumerate(names) if self._applies(name)}
         yield scores[np.arange(len(cases)), self._chosen[folds]]
@@ -84,26 +89,23 @@ class PatchClassifier(FineTuned[V]):
         heats = [Heat(grid.corners, round(grid.side), own) for grid, own in zip(grids, values, strict=True)]
         return Prediction(np.mean(scores, axis=0), heats)
 
-    def variants(self) -> dict[str, Scores]:
-        return self._variants
-
-    def shares(self) -> Floats:
-        return self._shares
-
-    def downscaling(self, case: Case) -> float:
-        return downscaling_of(case, self.params.side_um, self.params.px)
+    def diagnostics(self, cases: Sequence[Case]) -> dict[str, Floats]:
+        """They include the share of each case's patches that were called diseased, and each rule's own scores."""
+        downscaling = downscaling_of(cases, self.params.side_um, self.params.px)
+        rules = {f"rule/{name}": scores for name, scores in self._variants.items()}
+        return rules | {"shares": self._shares, "downscaling": downscaling}
 
     def state(self) -> dict[str, Tensor]:
-        return super().state() | {"thresholds": torch.tensor(self._thresholds), "chosen": torch.tensor(self._chosen)}
+        return self.tuner.state() | {"thresholds": torch.tensor(self._thresholds), "chosen": torch.tensor(self._chosen)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        super().restore(state)
+        self.tuner.restore(state)
         self._thresholds, self._chosen = state["thresholds"].numpy(), state["chosen"].numpy()
 
     def _look(self, case: Case, fold: int | None) -> tuple[list[Squares], Floats]:
         """Each slide's squares, and the logits: member, square, class."""
         grids = [self._squares(TissueGrid.of(slide)) for slide in case.slides]
-        return grids, np.stack([self._each_alone(*own) for own in self._features(grids, fold).items()])
+        return grids, np.stack([self.tuner.each_alone(*own) for own in self.tuner.features(grids, fold).items()])
 
     def _ruled(self, evidence: Floats, member: int) -> Scores:
         thresholded = np.array(list(self._rules.values()))[:, None]

@@ -52,7 +52,7 @@ class SlidingWindow(PatchClassifier[WindowParams]):
             for crops, grade in self._crops(slide, case.label)
         ]
         if missing := sorted({case.label for case in cases} - {grade for _, grade, _ in sources}):
-            names = " or ".join(f"'{self.context.classes[grade]}'" for grade in missing)
+            names = " or ".join(f"'{self.context.target.classes[grade]}'" for grade in missing)
             raise SlideopsError(
                 f"The sliding window needs boxes of every class but the mildest, and no training slide has one of "
                 f"{names}. Name a box or its layer after its class, or map its name in `annotation_classes`."
@@ -69,9 +69,9 @@ class SlidingWindow(PatchClassifier[WindowParams]):
         if label == 0:
             yield grid, 0
             return
-        classes = self.context.classes
+        classes = self.context.target.classes
         names = {name: name for name in classes} | dict(self.context.annotation_classes)
-        regions = result_of(self._readers.submit(regions_of, slide), slide) if slide.annotations else []
+        regions = result_of(self.tuner.readers.submit(regions_of, slide), slide) if slide.annotations else []
         worse = shapely.Polygon()
         for grade in reversed(range(len(classes))):
             drawn = shapely.union_all([r.shape for r in regions if region_class(r, names) == classes[grade]])

@@ -1,6 +1,7 @@
 """Where a slide's tissue lies, going by its smallest stored cells, and grids of any size and angle over it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,6 +78,7 @@ class TissueGrid:
         return Squares(self.slide, centres[kept], places[kept], side, angle)
 
 
-def downscaling_of(case: Case, side_um: float, px: int) -> float:
-    """For a method that scales squares of this side to `px`."""
-    return float(np.mean([(TissueGrid.of(slide).pixels_in(side_um) / px) ** 2 for slide in case.slides]))
+def downscaling_of(cases: Sequence[Case], side_um: float, px: int) -> Floats:
+    """Return each case's area before over its area after, for a method that scales squares of this side to `px`."""
+    factors = ([(TissueGrid.of(slide).pixels_in(side_um) / px) ** 2 for slide in case.slides] for case in cases)
+    return np.array([np.mean(own) for own in factors])

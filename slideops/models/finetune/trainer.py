@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +15,11 @@ from ...evaluation.metrics import Floats, Integers
 from ...slides.readers.base import Pixels
 from ...utils.logging import advance
 from ..heads.bag_batch import BagBatch, neighbours_of
-from ..heads.grid_attention import Attended
-from ..heads.trainer import member_weights
+from ..heads.head import Attended
+from ..method import Context, member_weights
 from ..params import TuningParams
-from .crops import Crop, PixelMethod, chunks_of, read_chunks
+from .crops import Crop, chunks_of, read_chunks, readers_for
 from .network import FoldNetworks, members_in
-
-T = TypeVar("T", bound=TuningParams)
 
 _STANDARDISING_IMAGES = (16, 64)  # two chunks of them, within these bounds
 
@@ -36,13 +34,16 @@ class Example:
         return sum(map(len, self.crops))
 
 
-class FineTuned(PixelMethod[T]):
+class FineTuner:
+    """It trains and runs a method's networks. With no `head`, each is a linear classifier of the bag's mean."""
+
     losses: list[float]  # the mean training loss of each epoch
 
-    @property
-    def _head(self) -> dict[str, Any]:
-        """GridAttention's settings. These make it a linear classifier of the bag's mean."""
-        return {"heads": 0, "kernel": 1}
+    def __init__(self, params: TuningParams, context: Context, head: dict[str, Any] | None = None) -> None:
+        self.params = params
+        self.context = context
+        self.readers = readers_for(self)
+        self._head = head or {"heads": 0, "kernel": 1}
 
     @property
     def _chunk(self) -> int:
@@ -58,7 +59,7 @@ class FineTuned(PixelMethod[T]):
     def _build(self, members: int) -> None:
         self.networks = FoldNetworks(self.context, self.params.train == "all", members, self._head)
 
-    def _train(self, draw_epoch: Callable[[np.random.Generator], list[Example]], members: int) -> None:
+    def train(self, draw_epoch: Callable[[np.random.Generator], list[Example]], members: int) -> None:
         params, rng = self.params, np.random.default_rng(self.context.seed)
         torch.manual_seed(self.context.seed)
         self._build(members)
@@ -89,7 +90,7 @@ class FineTuned(PixelMethod[T]):
         chosen = [crops[index] for crops in by_fold.values() for index in np.resize(rng.permutation(len(crops)), each)]
         images = [crop[(row := int(rng.integers(len(crop)))) : row + 1] for crop in chosen]
         folds = torch.tensor(list(by_fold)).repeat_interleave(each)
-        self.networks.standardise(self._read(chunks_of(images, self._chunk)), folds)
+        self.networks.standardise(self.read(chunks_of(images, self._chunk)), folds)
 
     def _optimiser(self) -> torch.optim.Optimizer:
         """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""
@@ -102,10 +103,11 @@ class FineTuned(PixelMethod[T]):
     def _gradients(self, examples: Sequence[Example]) -> Iterator[float]:
         """For each batch in turn, add its gradients to the members' and yield its loss."""
         labels, folds = np.array([(example.label, example.fold) for example in examples]).T
-        weights = member_weights(labels, folds, len(self.networks.heads)).to(self.networks.device) / self.params.batch
+        shares = member_weights(self.context.target, labels, folds, len(self.networks.heads)) / self.params.batch
+        weights = torch.tensor(shares, dtype=torch.float32, device=self.networks.device)
         steps = [list(self._groups(examples, start)) for start in range(0, len(examples), self.params.batch)]
         # A group of several chunks is read twice.
-        pixels = self._read(c for step in steps for _, chunks in step for c in chunks * min(len(chunks), 2))
+        pixels = self.read(c for step in steps for _, chunks in step for c in chunks * min(len(chunks), 2))
         for step in steps:
             yield sum(self._backward(examples[rows], weights[rows], pixels, len(chunks)) for rows, chunks in step)
 
@@ -118,14 +120,14 @@ class FineTuned(PixelMethod[T]):
             yield rows, chunks_of((crop for example in examples[rows] for crop in example.crops), self._chunk)
 
     def _backward(self, examples: Sequence[Example], weights: Tensor, pixels: Iterator[Pixels], chunks: int) -> float:
-        ensemble, total = self.networks, 0.0
+        networks, total = self.networks, 0.0
         members = [member for member, column in enumerate(weights.T) if column.any()]
         if chunks == 1:
-            shared = ensemble.shared(next(pixels))
-            sizes = torch.tensor([len(example) for example in examples], device=ensemble.device)
+            shared = networks.shared(next(pixels))
+            sizes = torch.tensor([len(example) for example in examples], device=networks.device)
             for member in members:
                 trains = weights[:, member] > 0
-                features = ensemble.features(member, shared[trains.repeat_interleave(sizes)])
+                features = networks.features(member, shared[trains.repeat_interleave(sizes)])
                 own = [example for example, kept in zip(examples, trains.tolist(), strict=True) if kept]
                 total += self._loss_backward(member, features, own, weights[trains, member])
             return total
@@ -136,16 +138,16 @@ class FineTuned(PixelMethod[T]):
             total += self._loss_backward(member, features, examples, weights[:, member])
         gradients, start = [features.grad for features in leaves if features.grad is not None], 0
         for _ in range(chunks):
-            shared = ensemble.shared(next(pixels))
+            shared = networks.shared(next(pixels))
             rows = slice(start, start := start + len(shared))
             for member, gradient in zip(members, gradients, strict=True):
-                torch.autograd.backward(ensemble.features(member, shared), gradient[rows])
+                torch.autograd.backward(networks.features(member, shared), gradient[rows])
         return total
 
     def _loss_backward(self, member: int, features: Tensor, examples: Sequence[Example], weights: Tensor) -> float:
-        logits = self._attend(member, features, [example.crops for example in examples]).logits[:, 0]
+        logits = self.attend(member, features, [example.crops for example in examples]).logits
         labels = torch.tensor([example.label for example in examples], device=logits.device)
-        loss = functional.cross_entropy(logits, labels, reduction="none") @ weights
+        loss = self.context.target.loss(logits, labels)[:, 0] @ weights
         torch.autograd.backward(loss)
         return loss.item()
 
@@ -156,15 +158,15 @@ class FineTuned(PixelMethod[T]):
         parts = [[self.networks.features(member, chunk) for member in members] for chunk in shared]
         return [torch.cat(own) for own in zip(*parts, strict=True)]
 
-    def _features(self, crops: Sequence[Crop], fold: int | None) -> dict[int, Tensor]:
+    def features(self, crops: Sequence[Crop], fold: int | None) -> dict[int, Tensor]:
         """By member: the one that has not seen this fold, or else all."""
-        members, chunks = self._members(fold), chunks_of(crops, self._chunk)
-        return dict(zip(members, self._encode(members, self._read(chunks), len(chunks)), strict=True))
+        members, chunks = self.members(fold), chunks_of(crops, self._chunk)
+        return dict(zip(members, self._encode(members, self.read(chunks), len(chunks)), strict=True))
 
-    def _members(self, fold: int | None) -> Sequence[int]:
+    def members(self, fold: int | None) -> Sequence[int]:
         return range(len(self.networks.heads)) if fold is None else [fold]
 
-    def _attend(self, member: int, features: Tensor, bags: Sequence[Sequence[Crop]]) -> Attended:
+    def attend(self, member: int, features: Tensor, bags: Sequence[Sequence[Crop]]) -> Attended:
         neighbours: list[Integers] = []
         start = 0
         for crop in (crop for bag in bags for crop in bag):  # cells of different crops are never neighbours
@@ -176,10 +178,10 @@ class FineTuned(PixelMethod[T]):
         return attended
 
     @torch.no_grad()
-    def _each_alone(self, member: int, features: Tensor) -> Floats:
+    def each_alone(self, member: int, features: Tensor) -> Floats:
         """..., class: the linear head's logits for each vector of features."""
         head: Any = self.networks.heads[member]
         return functional.linear(features, head.first[0, 0], head.first_bias[0]).double().cpu().numpy()
 
-    def _read(self, chunks: Iterable[Sequence[Crop]]) -> Iterator[Pixels]:
-        return read_chunks(chunks, self._readers, self.params.px)
+    def read(self, chunks: Iterable[Sequence[Crop]]) -> Iterator[Pixels]:
+        return read_chunks(chunks, self.readers, self.params.px)

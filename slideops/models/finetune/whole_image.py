@@ -1,7 +1,9 @@
 """The whole-image arms of Czyzewski et al. 2021."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,14 +12,24 @@ from scipy.special import softmax
 from ...evaluation.metrics import Floats, Integers, Scores
 from ...features.store import Embedded
 from ...slides.readers.base import Box
-from ..method import Case, Heat, Prediction
+from ..method import Case, Heat, Method, Prediction
 from ..params import TuningParams
 from .crops import TURNS, Whole
 from .tissue_grid import TissueGrid
-from .trainer import Example, FineTuned
+from .trainer import Example, FineTuner
 
 
-class WholeImage(FineTuned[TuningParams]):
+class WholeImage(Method[TuningParams]):
+    @cached_property
+    def tuner(self) -> FineTuner:
+        return FineTuner(self.params, self.context)
+
+    def state(self) -> dict[str, torch.Tensor]:
+        return self.tuner.state()
+
+    def restore(self, state: dict[str, torch.Tensor]) -> None:
+        self.tuner.restore(state)
+
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         bags = [list(map(self._image, case.slides)) for case in cases]
 
@@ -25,7 +37,7 @@ class WholeImage(FineTuned[TuningParams]):
             turned = ([replace(image, turn=int(rng.integers(TURNS))) for image in bag] for bag in bags)
             return [Example(bag, case.label, fold) for bag, case, fold in zip(turned, cases, folds, strict=True)]
 
-        self._train(draw_epoch, int(folds.max()) + 1)
+        self.tuner.train(draw_epoch, int(folds.max()) + 1)
         yield np.stack([self._maps(bag, fold).mean((0, 1, 2)) for bag, fold in zip(bags, folds, strict=True)])
 
     def predict(self, case: Case) -> Prediction:
@@ -33,9 +45,9 @@ class WholeImage(FineTuned[TuningParams]):
         maps = self._maps(images, None)
         return Prediction(maps.mean((0, 1, 2)), list(map(_heat, case.slides, images, maps)))
 
-    def downscaling(self, case: Case) -> float:
-        boxes = [self._image(slide).box for slide in case.slides]
-        return float(np.mean([box.width * box.height for box in boxes]) / self.params.px**2)
+    def diagnostics(self, cases: Sequence[Case]) -> dict[str, Floats]:
+        areas = [np.mean([math.prod(self._image(slide).box[2:]) for slide in case.slides]) for case in cases]
+        return {"downscaling": np.array(areas) / self.params.px**2}
 
     def _image(self, slide: Embedded) -> Whole:
         tissue = TissueGrid.of(slide)
@@ -45,9 +57,12 @@ class WholeImage(FineTuned[TuningParams]):
     @torch.no_grad()
     def _maps(self, images: Sequence[Whole], fold: int | None) -> Floats:
         """image, row, column, class: class activation maps, whose mean is the logits."""
-        shared = map(self.networks.shared, self._read([image] for image in images))
-        members = self._members(fold)
-        maps = [[self._each_alone(member, self.networks.maps(member, one)[0]) for member in members] for one in shared]
+        shared = map(self.tuner.networks.shared, self.tuner.read([image] for image in images))
+        members = self.tuner.members(fold)
+        maps = [
+            [self.tuner.each_alone(member, self.tuner.networks.maps(member, one)[0]) for member in members]
+            for one in shared
+        ]
         return np.asarray(np.mean(maps, axis=1))
 
 

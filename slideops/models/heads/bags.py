@@ -15,8 +15,8 @@ from torch import Tensor
 from ...features.encoders.device import has_bf16
 from ...features.hdf5 import read_bag, read_info
 from ...utils.parallel import usable_cores, usable_memory
-from ..params import AttentionParams
 from .bag_batch import BagBatch, Scaling, neighbours_of, smoother_of
+from .params import HeadParams
 from .standardisation import Standardisation
 
 Files = tuple[Path, ...]  # the feature files of one case
@@ -53,7 +53,7 @@ class Loaded:
             next_row = places[-1][:, 0].max() + 100
         return cls(features, np.concatenate(places), sizes)
 
-    def batch(self, params: AttentionParams, scaling: Scaling) -> BagBatch:
+    def batch(self, params: HeadParams, scaling: Scaling) -> BagBatch:
         key, device = (params.kernel, params.smoothing), self.features.device
         if key not in self._batches:
             neighbours = torch.from_numpy(neighbours_of(self.places, params.kernel)).to(device)

@@ -3,38 +3,18 @@
 Several members, one for each fold, share every product with the features, which is where the time goes.
 """
 
-from typing import NamedTuple
+from typing import Any, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from .bag_batch import BagBatch
+from .head import Attended, Head
+from .params import GridAttentionParams
 
 
-class Attended(NamedTuple):
-    logits: Tensor  # bag, member, class
-    attention: Tensor  # bag, member, head, cell: sums to one over a bag's cells, and is zero on padding
-    evidence: Tensor | None  # bag, member, head, class, cell: what each cell would say alone (linear classifier only)
-
-    def heat(self, ordered: bool) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """For the first bag: each cell's weight for each class (cell, class), and its attention (cell, head).
-
-        A head may as well attend to what is healthy. So where it can be told, attention counts only as far as the
-        cell speaks more for a class than the bag's usual cell does: against the mildest class, or else the others.
-        """
-        attention = self.attention[0]
-        weights = attention[:, :, None].expand(-1, -1, self.logits.shape[-1], -1)
-        if self.evidence is not None:
-            evidence = self.evidence[0]
-            margins = evidence - (evidence[:, :, :1] if ordered else evidence.mean(2, keepdim=True))
-            weights = weights * (margins - margins.median(-1, keepdim=True).values.clamp(max=0)).clamp(min=0)
-        return weights.mean((0, 1)).T.cpu().numpy(), attention.mean(0).T.cpu().numpy()
-
-
-class GridAttention(nn.Module):
+class GridAttention(Head):
     """With no heads it is plain mean pooling. With no hidden layer the classifier is linear."""
 
     def __init__(
@@ -42,6 +22,7 @@ class GridAttention(nn.Module):
     ) -> None:
         super().__init__()
         self.dropout = dropout
+        self.attends = heads > 0
         pools = max(heads, 1)
         # Attention starts uniform. The classifier starts off zero, so that the heads grow apart, and alike in
         # every member, so that their heads correspond.
@@ -51,6 +32,21 @@ class GridAttention(nn.Module):
         self.first_bias = nn.Parameter(torch.zeros(members, hidden or classes))
         self.second = nn.Parameter(torch.randn(members, hidden, classes) / hidden**0.5) if hidden else None
         self.second_bias = nn.Parameter(torch.zeros(members, classes)) if hidden else None
+
+    @classmethod
+    def of(cls, params: GridAttentionParams, width: int, outputs: int, members: int) -> Self:
+        return cls(width, outputs, params.heads, params.kernel, members, params.hidden, params.dropout)
+
+    def parameter_groups(self, params: GridAttentionParams) -> list[dict[str, Any]]:
+        """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""
+        rate = params.learning_rate * (1 + params.whitening)
+        pools = 1 if params.hidden else max(params.heads, 1)
+        others = [own for name, own in self.named_parameters() if name not in ("filters", "first")]
+        return [
+            {"params": [self.filters], "lr": rate / params.kernel, "weight_decay": params.l2 / 3 / pools},
+            {"params": [self.first], "lr": rate / pools, "weight_decay": params.l2 * pools},
+            {"params": others, "lr": rate if params.hidden else 20 * rate},
+        ]
 
     def forward(self, batch: BagBatch) -> Attended:
         if self.second is None or self.second_bias is None:
@@ -65,7 +61,7 @@ class GridAttention(nn.Module):
         attention = self._attention(batch, batch.times(self._filter_rows()))
         joined = functional.dropout(self.pool(batch, attention), self.dropout, self.training)
         hidden = functional.relu(torch.einsum("bmhw,mhow->bmo", joined, self.first) + self.first_bias)
-        return Attended(torch.einsum("bmo,moc->bmc", hidden, self.second) + self.second_bias, attention, None)
+        return Attended(torch.einsum("bmo,moc->bmc", hidden, self.second) + self.second_bias, attention)
 
     @staticmethod
     def pool(batch: BagBatch, attention: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ def _sample(files: Sequence[Path], folds: int) -> Tensor:
 
 def _described(mean: Tensor, covariance: Tensor) -> tuple[Tensor, ...]:
     deviation = covariance.diagonal().clamp(min=0).sqrt()
-    # The floor keeps a feature that is all but constant in training from exploding on another slide.
+    # This keeps a feature that is all but constant in training from exploding on another slide.
     deviation += 0.02 * deviation.median() + 1e-6
     variances, directions = torch.linalg.eigh((covariance / deviation.outer(deviation)).float())
     return mean, deviation, directions.T[-_DIRECTIONS:], variances[-_DIRECTIONS:].clamp(min=0)

@@ -3,15 +3,16 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
-from ...evaluation.intervals import Interval, intervals
-from ...evaluation.metrics import Predictions, headline, in_words, summary, why_undefined
+from ...evaluation.intervals import Interval
+from ...evaluation.metrics import Predictions, defined, in_words
 from ...models.artifacts import OUT_OF_FOLD, PLAN, read_predictions, read_table
+from ...models.recipes import Recipe
+from ...models.targets.target import Target, stored_target
 from ...services.registry import CARD, Registry
 from ...utils.pages import templates_beside
 from .held_out import HeldOutResults
@@ -22,58 +23,56 @@ class Measured:
     cases: int
     patients: int
     counts: dict[str, int]  # by class
-    unanswered: int
     metrics: dict[str, float | None]
     intervals: dict[str, Interval]
-    why_undefined: str
+    caveat: str
+    sites: dict[str, "Measured"]  # empty where no case names its site
 
     @classmethod
-    def of(cls, predictions: Predictions) -> "Measured":
-        patients, confusion = len(set(predictions.patients)), predictions.confusion().astype(int)
-        counts = dict(zip(predictions.classes, confusion.sum(axis=1).tolist(), strict=True))
-        bounds = intervals(predictions) if patients > 1 else {}
-        unanswered, reason = int(confusion[:, -1].sum()), why_undefined(predictions)
-        return cls(len(predictions.labels), patients, counts, unanswered, summary(predictions), bounds, reason)
+    def of(cls, target: Target, predictions: Predictions, sites: NDArray[np.str_] | None = None) -> "Measured":
+        patients = len(set(predictions.patients))
+        named = np.unique(sites).tolist() if sites is not None and any(sites) else []
+        return cls(
+            cases=len(predictions.labels),
+            patients=patients,
+            counts={name: int(sum(predictions.labels == index)) for index, name in enumerate(predictions.classes)},
+            metrics=defined(target.measure(predictions)),
+            intervals=target.intervals(predictions) if patients > 1 else {},
+            caveat=target.caveat(predictions),
+            sites={name: cls.of(target, predictions[sites == name]) for name in named},
+        )
 
 
-@dataclass(frozen=True)
-class Part:
-    overall: Measured
-    sites: dict[str, Measured]  # empty where no case names its site
-
-    @classmethod
-    def of(cls, predictions: Predictions, sites: NDArray[np.str_]) -> "Part":
-        names = np.unique(sites).tolist() if any(sites) else []
-        return cls(Measured.of(predictions), {name: Measured.of(predictions[sites == name]) for name in names})
-
-
-def write_card(registry: Registry, version: ModelVersion, evaluated: HeldOutResults) -> None:
+def write_card(registry: Registry, version: ModelVersion, evaluated: HeldOutResults, synthetic: bool) -> None:
     plan = json.loads(registry.artifact(version, PLAN).read_text(encoding="utf-8"))
+    target = stored_target(plan)
     table = registry.artifact(version, OUT_OF_FOLD)
     sets = {
         "Held out": (evaluated.held_out, evaluated.sites[evaluated.is_held_out]),
         "External": (evaluated.external, evaluated.sites[~evaluated.is_held_out]),
-        "Out of fold": (read_predictions(table, plan["classes"]), read_table(table).site.to_numpy(str)),
+        "Out of fold": (read_predictions(table, target), read_table(table).site.to_numpy(str)),
     }
     sets = {name: (predictions, own) for name, (predictions, own) in sets.items() if len(own)}
-    synthetic, encoder = bool(registry.study.settings.synthetic_slides), plan["recipe"]["features"]["encoder"]["name"]
     page = templates_beside(__file__).get_template("card.html")
     card = page.render(
         version=version.version,
         about=version.tags | {"study": registry.name, "run_id": version.run_id},
         date=datetime.now(UTC).date(),
         plan=plan,
-        encoder=Path(encoder).name if Path(encoder).is_absolute() else encoder,
-        classes=list(dict.fromkeys([*evaluated.predictions.classes, *plan["classes"]])),
-        parts={name: Part.of(*own) for name, own in sets.items()},
+        target=target.model_dump(),
+        headline=target.headline,
+        encoder=Recipe.model_validate(plan["recipe"]).encoder_names,
+        classes=evaluated.target.classes,
+        parts={name: Measured.of(target, *own) for name, own in sets.items()},
         cv=json.loads(version.tags.get("cv", "{}")),
         uses=evaluated.uses,
         synthetic=synthetic,
     )
     registry.client.log_text(str(version.run_id), card, CARD)
+    data = "synthetic data" if synthetic else "data"
     description = [
-        f"Recipe {plan['recipe_name']}, on {'synthetic ' * synthetic}data version {plan['dataset_version'][:8]}.",
-        *(f"{name}: {in_words(headline(predictions))}" for name, (predictions, _) in sets.items()),
+        f"Recipe {plan['recipe_name']}, on {data} version {plan['dataset_version'][:8]}.",
+        *(f"{name}: {in_words(target.metrics(predictions))}" for name, (predictions, _) in sets.items()),
         f"For research only. The model card is the run's {CARD}.",
     ]
     registry.client.update_model_version(registry.name, version.version, "\n\n".join(description))

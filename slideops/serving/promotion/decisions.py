@@ -2,13 +2,10 @@
 
 import getpass
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
-
-from filelock import FileLock
 
 from ...errors import SlideopsError
 from ...evaluation.metrics import Metrics
@@ -32,11 +29,9 @@ class Decision:
     time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
 
-@contextmanager
-def deciding(registry: Registry) -> Iterator[None]:
+def deciding(registry: Registry) -> AbstractContextManager[object]:
     """The registry has no compare-and-swap, so the champion is read, judged and moved under one lock."""
-    with FileLock(registry.study.work / "promotion.lock"):
-        yield
+    return registry.lock("promotion")
 
 
 def history(registry: Registry) -> list[Decision]:

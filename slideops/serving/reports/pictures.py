@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from ...slides.pixels import Picture, read_picture, read_squares
 from ...slides.readers.base import Pixels
 from ...slides.readers.opening import open_reader
 from ...utils.files import atomic_write, write_text
+from ..runtime.scorer import PlainHeat
 from .heat import Levels, Mosaic, hottest, levels_of, relative
 from .qupath import write_geojson
 
@@ -35,15 +35,13 @@ class _Detail:
 _LARGE, _SMALL = _Detail(1000, 6, 224, 75, 51, 1_000_000), _Detail(256, 3, 80, 55, 15, 6_000)
 
 
-def illustrate(
-    path: Path, heat: Mapping[str, Any], strength: float, heatmap: Path, geojson: Path, pictures: Path
-) -> None:
-    """`heat` has the fields of Heat, and `strength` is the support for what it shows, from 0 to 1.
+def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geojson: Path, pictures: Path) -> None:
+    """`strength` is the support for what the heat shows, from 0 to 1.
 
     `pictures` gets a large and a small version, between which the report chooses.
     """
     coords, side = heat["coords"], int(heat["side"])
-    maps = relative(np.column_stack([heat[name] for name in ("values", "heads") if heat[name] is not None]))
+    maps = relative(np.column_stack([own for own in (heat["values"], heat["heads"]) if own is not None]))
     marked = hottest(coords, side, maps[:, 0], _LARGE.crops)
     maps[:, 0] *= max(strength, _FAINTEST)  # every slide has a least normal cell, which must not look like a finding
 
@@ -55,7 +53,7 @@ def illustrate(
     corners = coords - open_reader(path).bounds[:2]  # QuPath counts from the corner of the scanned area
     write_geojson(geojson, corners, side, maps, marked)
 
-    crops = read_squares(path, coords[marked] + side / 2, side, _LARGE.crop_px)
+    crops = read_squares(path, coords[marked].astype(np.float64) + side / 2, side, _LARGE.crop_px)
     boxes = np.column_stack([coords[marked] - picture.box[:2], np.full((len(marked), 2), side)])
     cells = [
         {"box": box.round(5).tolist(), "at": corners[cell].tolist(), "heat": round(maps[cell, 0], 3)}

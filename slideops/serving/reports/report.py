@@ -6,23 +6,24 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
+from ...models.targets.target import Target
 from ...utils.files import atomic_write, file_name
 from ...utils.pages import templates_beside
 from ..records import Record
+from ..summary import Summary
 from .heat import COLOURS
-
-if TYPE_CHECKING:
-    from ..summary import Summary
 
 _STATUSES = {"review": "review", "error": "error", "no_tissue": "no tissue", "ok": "ok"}  # most urgent first
 _LARGE_PICTURES_BYTES = 20_000_000
 
 
-def write_report(path: Path, records: Sequence[Record], summary: "Summary", pictures: Callable[[str], Path]) -> None:
-    pages, worklist = templates_beside(__file__), sorted(records, key=lambda record: _urgency(record, summary))
+def write_report(
+    path: Path, records: Sequence[Record], summary: Summary, target: Target, pictures: Callable[[str], Path]
+) -> None:
+    pages, worklist = templates_beside(__file__), sorted(records, key=lambda record: _urgency(record, target))
     script = pages.get_template("report.js").render()
     slides = [_entry(record, summary.classes) for record in worklist]
     page = pages.get_template("report.html").generate(
@@ -46,12 +47,12 @@ def write_report(path: Path, records: Sequence[Record], summary: "Summary", pict
         file.writelines(page)
 
 
-def _urgency(record: Record, summary: "Summary") -> tuple[int, int, float]:
-    """By status, and then the most severe call first or, where classes have no order, the least sure."""
+def _urgency(record: Record, target: Target) -> tuple[int, float, float]:
+    """Order by status, and then put the most severe call first or, where there is no order, the least sure."""
     status = list(_STATUSES).index(record.status)
-    if not (summary.ordered and record.scored):
-        return status, 0, record.support_for(record.prediction)
-    return status, -summary.classes.index(record.prediction), record.support_for(summary.classes[0])
+    if not (target.ordered and record.scored):
+        return status, 0, record.confidence
+    return status, -target.severity(record.prediction), -record.strength
 
 
 def _entry(record: Record, classes: Sequence[str]) -> dict[str, Any]:

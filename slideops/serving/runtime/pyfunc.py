@@ -14,8 +14,10 @@ from ...errors import SlideopsError
 from ...slides.discovery import find_slides
 from ...slides.naming import slide_id_of
 from ...slides.slide import Slide
-from .scorer import Plain, Scorer
+from .scorer import Scorer
 from .self_check import run_self_check
+
+Plain = dict[str, Any]
 
 ROOT_VARIABLE = "SLIDEOPS_SLIDE_ROOT"
 _SERVERS = ("mlflow.pyfunc.scoring_server.app", "mlserver")
@@ -37,9 +39,9 @@ class SlideModel:
         scored = iter(list(self._scorer.score([{"slides": [vars(s)]} for s in requests if isinstance(s, Slide)])))
         rows = []
         for request in requests:
-            result: Plain = {"slide_id": request.slide_id} | next(scored) if isinstance(request, Slide) else request
+            result: Plain = {"slide_id": request.slide_id, **next(scored)} if isinstance(request, Slide) else request
             rows.append(result | {f"p_{name}": p for name, p in result.get("probabilities", {}).items()})
-        classes = [f"p_{name}" for name in self._scorer.model.manifest.classes]
+        classes = [f"p_{name}" for name in self._scorer.model.manifest.target.classes]
         table = pd.DataFrame(rows, columns=["slide_id", "status", "message", "prediction", *classes])
         # JSON has no NaN.
         return table.astype(object).where(table.notna(), None) if table.prediction.isna().any() else table

@@ -3,15 +3,16 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from ...errors import SlideopsError
 from ...features.encoders.patterns import stained_pattern
-from ...features.hdf5 import read_mean
+from ...features.hdf5 import read_mean, read_positions
 from ...utils.logging import quiet
-from .scorer import Plain, Scorer
+from .scorer import Scorer
 
 _SLIDE, _REGION, _EXPECTED = "reference.png", "reference.geojson", "reference.json"
 _SIDE = 448
@@ -34,22 +35,23 @@ def write_self_check(folder: Path) -> None:
 
 def run_self_check(scorer: Scorer, folder: Path) -> None:
     expected, found = json.loads((folder / _EXPECTED).read_text(encoding="utf-8")), _output(scorer, folder)
-    before, now = np.array(expected["features"]), np.array(found["features"])
-    cosine = before @ now / np.linalg.norm(before) / np.linalg.norm(now)
-    moved = np.abs(np.subtract(expected["probabilities"], found["probabilities"])).max()
-    if cosine < _LEAST_COSINE or moved > _PROBABILITY_TOLERANCE:
+    views = zip(expected["features"], found["features"], strict=True)
+    cosine = np.min([np.dot(before, now) / np.linalg.norm(before) / np.linalg.norm(now) for before, now in views])
+    moved = np.abs(np.subtract(expected["probabilities"], found["probabilities"])).max(initial=0)
+    if not (cosine >= _LEAST_COSINE and moved <= _PROBABILITY_TOLERANCE):
         raise SlideopsError(
             f"This model does not give the answer that was stored with it (features have cosine {cosine:.4f}, and a "
             f"probability moved by {moved:.2f}). Its files are damaged, or need the versions in its requirements.txt."
         )
 
 
-def _output(scorer: Scorer, folder: Path) -> Plain:
+def _output(scorer: Scorer, folder: Path) -> dict[str, list[Any]]:
     mpp = 2 * scorer.model.cell_sizes[0] / _SIDE
     slide = {"slide_id": "reference", "path": folder / _SLIDE, "mpp": mpp, "annotations": folder / _REGION}
     with tempfile.TemporaryDirectory() as store, quiet():
         [result] = scorer.score([{"slides": [slide]}], Path(store))
         if "probabilities" not in result:
             raise SlideopsError(f"This model cannot score its own reference image: {result['message']}.")
-        features = np.mean([read_mean(file) for file in Path(store).rglob("*.h5")], axis=0)
-    return {"features": features.tolist(), "probabilities": list(result["probabilities"].values())}
+        files = sorted(Path(store).rglob("*.h5"), key=lambda file: read_positions(file).side)
+        features = [read_mean(file).tolist() for file in files]
+    return {"features": features, "probabilities": list(result["probabilities"].values())}

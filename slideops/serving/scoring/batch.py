@@ -1,21 +1,24 @@
-"""Scores a batch of slides with one model, and writes its tables, heat maps and report."""
+"""A batch of slides is scored with one model, and its tables, heat maps and report are written."""
 
 import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
-from ...errors import SlideError
+import pandas as pd
+
+from ...cohort.dataset import Entry
+from ...cohort.tables.matching import match_slides
+from ...errors import SlideError, SlideopsError
 from ...services.cluster import Cluster
 from ...slides.pool import ReaderPool
 from ...slides.slide import Slide
 from ...utils.files import write_text
 from ...utils.logging import log, tracked
+from ...utils.names import respelled
 from ...utils.parallel import prefetch, usable_cores
-from ..records import BatchSlide, Record, write_records
-from ..registered_model import RegisteredModel, checked_answer, plain_case
+from ..records import Record, write_records
+from ..registered_model import RegisteredModel, Request
 from ..reports.pictures import illustrate
 from ..reports.report import write_report
 from ..summary import Summary, summarise
@@ -25,91 +28,92 @@ from .patients import patient_records
 
 _ANSWER = ("status", "message", "prediction", "probabilities", "model_version")
 _MOST_ILLUSTRATORS = 8
-_FROM_THE_MODEL = ("status", "message", "prediction", "probabilities", "support", "unfamiliar", "distance")
 
 
-def score_batch(
-    model: RegisteredModel, trained: TrainingPatients, items: Sequence[BatchSlide], output: Output, cluster: Cluster
-) -> Summary:
-    output.begin([item.slide for item in items])
-    waiting = [item for item in items if not output.finished(item.slide)]
-    if 0 < len(waiting) < len(items):
-        log.info(f"{len(items) - len(waiting)} of {len(items)} slides are already scored.")
-    done = _score_slides(model, waiting, output, cluster) if waiting else {}
-    changed = "it changed while the batch was being scored"
-    records = [
-        done.get(item.slide.slide_id) or output.finished(item.slide) or Record(item.slide.slide_id, "error", changed)
-        for item in items
-    ]
-    seen = trained.among((record.digest, item.patient) for record, item in zip(records, items, strict=True))
-    records = list(map(_described, records, items, seen))
-    patients = patient_records(
-        model, items, records, lambda bags: (row_of("", own) for own in answers_of(model, bags, output, cluster))
-    )
-    summary = summarise(model, records, patients, output.folder, trained.known)
-    about = (model.classes, model.version)
-    with output.writing(REPORT) as path:
-        write_report(path, records, summary, output.pictures)
-    with output.writing(SUMMARY) as path:
-        write_text(path, json.dumps(asdict(summary), indent=2, default=str))
-    with output.writing(PATIENTS) as path:
-        write_records(path, patients, ("patient_id", *_ANSWER, "slide_id", "label", "in_training"), *about)
-    with output.writing(PREDICTIONS) as path:  # last, so that whoever waits for it finds the rest
-        write_records(path, records, ("slide_id", *_ANSWER, "patient_id", "label", "in_training"), *about)
-    return summary
-
-
-def _score_slides(
-    model: RegisteredModel, items: Sequence[BatchSlide], output: Output, cluster: Cluster
-) -> dict[str, Record]:
-    records = {}
-    with ReaderPool(min(usable_cores(), _MOST_ILLUSTRATORS)) as readers:
-
-        def drawing() -> Iterator[tuple[Slide, Record, Future[SlideError | None] | None]]:
-            answers = answers_of(model, [[item] for item in items], output, cluster)
-            for answer, slide in zip(answers, (item.slide for item in items), strict=True):
-                record = row_of(slide.slide_id, answer)
-                if record.scored:
-                    heat, files = answer["slides"][0]["heat"], output.drafts(slide.slide_id)
-                    strength = (
-                        1 - record.support_for(model.classes[0])
-                        if model.ordered
-                        else record.support_for(record.prediction)
+def described(slides: Sequence[Slide], table: pd.DataFrame | None, classes: Sequence[str]) -> list[Entry]:
+    """Return each slide with what the table says of it."""
+    listed: dict[str, Entry] = {}
+    if table is not None:
+        matched = match_slides(table.slide_id, slides)
+        if not any(matched):
+            raise SlideopsError("No id in the table names a slide of this batch. Check its slide column.")
+        for slide, label, row in zip(matched, respelled(table.label, classes), table.itertuples(), strict=True):
+            if slide:
+                entry = Entry(
+                    replace(slide, mpp=None if pd.isna(row.mpp) else row.mpp), row.patient_id, label, row.site
+                )
+                if listed.setdefault(slide.slide_id, entry) != entry:
+                    raise SlideopsError(
+                        f"Row {row.Index} of the table lists {slide.slide_id} again, with other values."
                     )
-                    yield slide, record, readers.submit(illustrate, slide.path, heat, strength, *files)
-                else:
-                    yield slide, record, None
-
-        for slide, record, drawn in prefetch(drawing(), readers.count):
-            error = drawn and drawn.result()
-            records[slide.slide_id] = Record(slide.slide_id, "error", str(error)) if error else record
-            output.finish(slide, records[slide.slide_id])
-    return records
+    return [listed.get(slide.slide_id, Entry(slide)) for slide in slides]
 
 
-def _described(record: Record, item: BatchSlide, seen: bool) -> Record:
-    note = "the model trained on this slide or patient, so it counts in no metric" * seen
+@dataclass(frozen=True)
+class Batch:
+    model: RegisteredModel
+    trained: TrainingPatients
+    output: Output
+    cluster: Cluster
+
+    def score(self, entries: Sequence[Entry]) -> Summary:
+        self.output.begin([entry.slide for entry in entries])
+        records = {entry: self.output.finished(entry.slide) for entry in entries}
+        if waiting := [entry for entry, record in records.items() if record is None]:
+            if len(waiting) < len(entries):
+                log.info(f"{len(entries) - len(waiting)} of {len(entries)} slides are already scored.")
+            records |= self._drawn(waiting)
+        scored = [(entry, record) for entry, record in records.items() if record]
+        seen = self.trained.among((record.digest, entry.patient) for entry, record in scored)
+        slides = [_with_entry(record, entry, own) for (entry, record), own in zip(scored, seen, strict=True)]
+        patients = patient_records(self.model, entries, slides, self._records)
+        summary = summarise(self.model, slides, patients, self.output.folder, self.trained.known)
+        self._write(slides, patients, summary)
+        return summary
+
+    def _records(self, cases: Sequence[Sequence[Entry]]) -> Iterator[Record]:
+        requests = list(map(Request.of, cases))
+        if self.cluster.address:
+            return tracked("Scoring", self.cluster.spread(_score_chunk, self.model, requests), requests)
+        return self.model.score(requests, self.output.scratch / "features")
+
+    def _drawn(self, entries: Sequence[Entry]) -> dict[Entry, Record]:
+        """Readers draw each slide's pictures while the model goes on to the next."""
+        records = {}
+        with ReaderPool(min(usable_cores(), _MOST_ILLUSTRATORS)) as readers:
+
+            def drawing() -> Iterator[tuple[Entry, Record, Future[SlideError | None] | None]]:
+                for record, entry in zip(self._records([[entry] for entry in entries]), entries, strict=True):
+                    files = self.output.drafts(record.slide_id)
+                    path = entry.slide.path
+                    drawn = (
+                        readers.submit(illustrate, path, record.heat, record.strength, *files) if record.heat else None
+                    )
+                    yield entry, replace(record, heat=None), drawn
+
+            for entry, record, drawn in prefetch(drawing(), readers.count):
+                error = drawn and drawn.result()
+                records[entry] = Record(record.slide_id, "error", str(error)) if error else record
+                self.output.finish(entry.slide, records[entry])
+        return records
+
+    def _write(self, slides: Sequence[Record], patients: Sequence[Record], summary: Summary) -> None:
+        about = (summary.classes, summary.model_version)
+        with self.output.writing(REPORT) as path:
+            write_report(path, slides, summary, self.model.target, self.output.pictures)
+        with self.output.writing(SUMMARY) as path:
+            write_text(path, json.dumps(asdict(summary), indent=2, default=str))
+        with self.output.writing(PATIENTS) as path:
+            write_records(path, patients, ("patient_id", *_ANSWER, "slide_id", "label", "in_training"), *about)
+        with self.output.writing(PREDICTIONS) as path:  # last, so that whoever waits for it finds the rest
+            write_records(path, slides, ("slide_id", *_ANSWER, "patient_id", "label", "in_training"), *about)
+
+
+def _score_chunk(model: RegisteredModel, requests: Sequence[Request]) -> list[Record]:
+    return list(model.score(requests))
+
+
+def _with_entry(record: Record, entry: Entry, seen: bool) -> Record:
+    note = "the model trained on this slide or patient, so it counts in no metric" if seen else ""
     message = "; ".join(filter(None, (record.message, note)))
-    return replace(record, message=message, patient_id=item.patient, label=item.label, in_training=seen)
-
-
-def answers_of(
-    model: RegisteredModel, cases: Sequence[Sequence[BatchSlide]], output: Output, cluster: Cluster
-) -> Iterator[dict[str, Any]]:
-    plain = [plain_case([item.slide for item in case], case[0].site) for case in cases]
-    if cluster.address:
-        yield from tracked("Scoring", cluster.spread(_score_chunk, model.folder, plain), plain)
-    else:
-        with model.loaded() as scorer:
-            yield from scorer.score(plain, output.scratch / "features")
-
-
-def _score_chunk(folder: Path, cases: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    with RegisteredModel(folder, "", {}).loaded() as scorer:
-        return list(scorer.score(cases))
-
-
-def row_of(slide_id: str, answer: dict[str, Any]) -> Record:
-    answer = checked_answer(answer)
-    own = {key: answer["slides"][0][key] for key in ("digest", "facts")} if "slides" in answer else {}
-    return Record(slide_id, **{key: answer[key] for key in _FROM_THE_MODEL if key in answer}, **own)
+    return replace(record, message=message, patient_id=entry.patient, label=entry.label, in_training=seen)

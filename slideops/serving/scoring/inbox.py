@@ -22,7 +22,7 @@ _ATTEMPTS = 3  # the cause of an error may pass
 
 
 @dataclass(frozen=True)
-class Batch:
+class Arrivals:
     folder: Path
     version: str  # a batch that is resumed keeps its model
     slides: dict[str, Slide]  # by key
@@ -39,23 +39,23 @@ class Inbox:
         if self.results.resolve().is_relative_to(self.folder.resolve()):
             raise SlideopsError("Results must not be written into the inbox. Change schedule.results in study.yaml.")
 
-    def batches(self, champion: str) -> Iterator[Batch]:
+    def batches(self, champion: str) -> Iterator[Arrivals]:
         """The batch that a killed run left, then one of the new slides. The caller closes each."""
         present = self._settled()
         for path in sorted(self._records.glob("*.begun")):
             if not path.with_suffix(".done").exists():
                 begun = json.loads(path.read_bytes())
                 slides = {key: present[key] for key in begun["slides"] if key in present}
-                yield Batch(self.results / path.stem, begun["version"], slides)
+                yield Arrivals(self.results / path.stem, begun["version"], slides)
         done = [json.loads(path.read_bytes()) for path in self._records.glob("*.done")]
         scored = {key for record in done for key in record["scored"]}
         failures = Counter(key for record in done if record["mpp"] == self._schedule.mpp for key in record["failed"])
         if new := {key: slide for key, slide in present.items() if key not in scored and failures[key] < _ATTEMPTS}:
             name = f"{datetime.now(ZoneInfo(self._schedule.timezone)):%Y-%m-%d_%H%M%S}_{len(done) + 1}"
             write_text(self._records / f"{name}.begun", json.dumps({"version": champion, "slides": list(new)}))
-            yield Batch(self.results / name, champion, new)
+            yield Arrivals(self.results / name, champion, new)
 
-    def close(self, batch: Batch, failed: list[str]) -> None:
+    def close(self, batch: Arrivals, failed: list[str]) -> None:
         record = {"scored": sorted(batch.slides.keys() - failed), "failed": failed, "mpp": self._schedule.mpp}
         write_text(self._records / f"{batch.folder.name}.done", json.dumps(record))
 

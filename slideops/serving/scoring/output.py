@@ -11,6 +11,7 @@ from ...slides.slide import Slide
 from ...utils.files import WORK_FOLDER, file_name, remove, sweep_partials, try_lock, write_text
 from ...utils.hashing import digest_of
 from ...utils.ownership import OwnFiles
+from ...version import VERSION
 from ..records import Record
 
 PREDICTIONS, PATIENTS, SUMMARY, REPORT = "predictions.csv", "patients.csv", "summary.json", "report.html"
@@ -98,7 +99,7 @@ class Output:
         return [self.heatmap(slide_id), self.geojson(slide_id)]
 
     def _inputs(self, slide: Slide) -> str:
-        return digest_of(self.model, slide.stamp, *slide.stated)
+        return digest_of(self.model, VERSION, slide.stamp, *slide.stated)
 
 
 def _read(path: Path) -> dict[str, Any]:

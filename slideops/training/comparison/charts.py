@@ -9,9 +9,10 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
 
-from ...evaluation.metrics import Floats, Predictions, roc_curve
-from ..plots import plain, roc_axes
+from ...evaluation.metrics import Floats, Predictions
+from ...evaluation.plots import plain, roc_axes
 
 SWEPT = ("sensitivity", "specificity", "accuracy", "predicted_prevalence")
 _MARKERS = "osD^v"
@@ -25,7 +26,7 @@ def roc_chart(predictions: Predictions) -> str:
     axes = roc_axes(_panel())
     for index in range(len(predictions.classes) == 2, len(predictions.classes)):
         if (positive := predictions.labels == index).any() and not positive.all():
-            axes.plot(*roc_curve(positive, predictions.probabilities[:, index]), color=colour(index))
+            axes.plot(*roc_curve(positive, predictions.probabilities[:, index])[:2], color=colour(index))
     return _image(axes)
 
 

@@ -10,7 +10,7 @@ from ...evaluation.metrics import Floats
 from .ranking import BASELINES, DRAWS, Ranked, rank
 from .results import ComparisonResult, on_shared_cases
 
-_NEAR = 0.75  # a floor is near when it has this share of the best recipe's lead over chance
+_NEAR = 0.75  # a baseline is near when it has this share of the best recipe's lead over chance
 _SHORTCUT_AUROC, _INFORMATIVE_AUROC, _NEGLIGIBLE_AUROC = 0.85, 0.7, 0.03
 
 
@@ -45,20 +45,20 @@ def about_baselines(ranking: Sequence[Ranked], classes: Sequence[str]) -> list[s
     if not (bounds := best.intervals["auroc"]) or bounds[0] <= 0.5:
         return [f"No recipe clearly beats chance: the best, {best.recipe}, has AUROC {best.auroc:.2f}."]
     findings = []
-    for floor in (ranked for ranked in ranking if ranked.floor):
+    for baseline in (ranked for ranked in ranking if ranked.floor):
         for metric in ["auroc", *(f"auroc/{name}" for name in classes if len(classes) > 2)]:
-            low, high = floor.metrics[metric] or 0, best.metrics[metric] or 0
+            low, high = baseline.metrics[metric] or 0, best.metrics[metric] or 0
             if low >= _SHORTCUT_AUROC or (low - 0.5 >= _NEAR * (high - 0.5) and high > 0.6):
-                what = f"for {metric.partition('/')[2]} " * ("/" in metric)
+                what = f"for {metric.partition('/')[2]} " if "/" in metric else ""
                 findings.append(
-                    f"Shortcut: {BASELINES[floor.recipe]} reaches AUROC {low:.2f} {what}against {high:.2f} for "
+                    f"Shortcut: {BASELINES[baseline.recipe]} reaches AUROC {low:.2f} {what}against {high:.2f} for "
                     f"{best.recipe}. A model may be learning that, and not the disease."
                 )
-        if floor.recipe == "majority" and (gap := floor.against_best["accuracy"][1]) and gap[1] >= 0:
+        if baseline.recipe == "majority" and (gap := baseline.against_best["accuracy"][1]) and gap[1] >= 0:
             findings.append(
                 f"Always calling the majority class is about as accurate as {best.recipe}: go by balanced accuracy."
             )
-    return findings or [f"No floor comes near {best.recipe}."]
+    return findings or [f"No baseline comes near {best.recipe}."]
 
 
 def local_or_global(ranking: Sequence[Ranked], draws: Mapping[str, Mapping[str, Floats]]) -> list[str]:

@@ -23,7 +23,7 @@ class Ranked:
     against_best: dict[str, tuple[float, Interval]]  # this recipe less the best, paired
     beats_best: float  # the share of draws in which its accuracy is above the best recipe's
     metrics: dict[str, float | None]  # all of them, by class too
-    floor: bool
+    floor: bool  # it is a baseline; --json has this name for it
     run_id: str
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from ...evaluation.metrics import Floats, Predictions
 from ...models.model import Marker
 from ...services.cluster import Cluster
-from ..final_model import predictions_of
 from ..plan import Plan
 from ..search import train
 from ..tracking import Run
@@ -47,20 +46,24 @@ def cross_validate(
     plan: Plan, job: Job, parent: Run, folder: Path, cluster: Cluster, marker: Marker
 ) -> ComparisonResult:
     with parent.child(plan.recipe_name) as run:
-        # A target would move every threshold, and have even the majority floor call all cases positive.
-        fitted = train(plan.model_copy(update={"target_sensitivity": None}), job, run, folder, cluster, marker)
-    fixed, info = fitted.trials[0], [case.slides[0].info for case in job.cases]
+        # A target would move every threshold, and have even the majority baseline call all cases positive.
+        target = plan.target.model_copy(update={"target_sensitivity": None})
+        job = replace(job, context=replace(job.context, target=target))
+        final = train(plan.model_copy(update={"target": target}), job, run, folder, cluster, marker)
+    diagnostics = {} if final.trials[0].diverged else final.trials[0].results
+    rules = {name.removeprefix("rule/"): scores for name, scores in diagnostics.items() if name.startswith("rule/")}
+    info = [case.slides[0].info for case in job.cases]
     return ComparisonResult(
         recipe=plan.recipe_name,
         description=plan.recipe.description,
         run_id=run.run_id,
-        predictions=fitted.predictions,
-        variants={name: predictions_of(job, scores) for name, scores in fixed.variants.items() if not fixed.diverged},
-        downscaling=fixed.downscaling,
+        predictions=final.predictions,
+        variants={name: job.predictions(scores) for name, scores in rules.items()},
+        downscaling=diagnostics.get("downscaling", np.ones(len(job.cases))),
         sizes=[(own.width, own.height) for own in info],
         names=[case.name for case in job.cases],
-        shares=fixed.shares,
-        ordered=plan.ordered,
+        shares=diagnostics.get("shares"),
+        ordered=target.ordered,
     )
 
 

@@ -21,7 +21,7 @@ const COLUMNS = {
   status: { cell: (s) => make("td", { title: s.message }, badge(s)), compare: (a, b) => a.place - b.place },
   call: { cell: (s) => make("td", {}, s.call), compare: severer("call") },
   probability: {
-    cell: (s) => make("td", {}, s.call ? percent(s.probability) : ""),
+    cell: (s) => make("td", {}, s.probabilities.length ? percent(s.probability) : ""),
     compare: (a, b) => a.probability - b.probability,
   },
   label: {

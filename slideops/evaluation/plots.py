@@ -1,13 +1,17 @@
+"""These figures show how well classes are predicted."""
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
 
-from ..evaluation.metrics import Predictions, roc_curve, summary
+from .metrics import Predictions, summary
 
 
 def plain(text: str) -> str:
     """Matplotlib would read dollars as mathematics, and hide a legend entry that begins with an underscore."""
-    return "\u200b" * text.startswith("_") + text.replace("$", r"\$")
+    escaped = text.replace("$", r"\$")
+    return f"\u200b{escaped}" if text.startswith("_") else escaped
 
 
 def confusion_figure(predictions: Predictions) -> Figure:
@@ -30,7 +34,7 @@ def roc_figure(predictions: Predictions) -> Figure:
     for index, name in list(enumerate(predictions.classes))[len(predictions.classes) == 2 :]:
         if (area := measured[f"auroc/{name}"]) is not None:
             curve = roc_curve(predictions.labels == index, predictions.probabilities[:, index])
-            axes.plot(*curve, label=f"{plain(name)}: {area:.3f}")
+            axes.plot(*curve[:2], label=f"{plain(name)}: {area:.3f}")
     axes.set_title("Out of fold, each class against the rest")
     axes.legend(loc="lower right", title="AUROC")
     return figure

@@ -1,10 +1,13 @@
-"""The order of a study's classes. It is the user's, or follows from names that are surely known, or there is none."""
+"""Names tell whether labels are classes at all. Their order is the user's, or is surely known, or there is none."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ...utils.names import label_key
 
+_NUMBER = re.compile(r"[<>≤≥~+-]? ?\d[\d.,]*(e[+-]?\d+)? ?(%|[a-zµμ]{1,6})?", re.IGNORECASE)
+_MANY_CLASSES = 10
 _HEALTHY = "normal|healthy|control"
 _CANCER = "(adeno)?carcinoma|cancer|malignant|malignancy|tumou?r|metastas[ie]s|metastatic"
 
@@ -60,10 +63,22 @@ def doubts_about_order(labels: Iterable[str], stated: Sequence[str]) -> list[str
     return []
 
 
-def respelled(labels: Iterable[str], classes: Iterable[str]) -> list[str]:
-    """Each label as the study spells its class."""
-    spelling = {label_key(name): name for name in classes}
-    return [spelling.get(label_key(label), label) for label in labels]
+def why_not_classes(labels: Iterable[str], stated: Iterable[str]) -> str:
+    """Return the reason why a column is a measurement or free text, or "" if it may hold classes."""
+    counts = Counter(labels)
+    names = counts.keys() - set(stated)
+    if len(names) <= _MANY_CLASSES:
+        return ""
+    if sum(bool(_NUMBER.fullmatch(name)) for name in names) > len(names) / 2:
+        kind = "numbers, which look like a measurement"
+    elif len(counts) > counts.total() / 2:
+        kind = "values, most of which occur once"
+    else:
+        return ""
+    return (
+        f"the label column holds {len(counts)} different {kind}. slideops predicts classes: name another column with "
+        "--label-column, or group the values in a new one. If each is a class, list them all with --classes"
+    )
 
 
 def _naturally(name: str) -> str:

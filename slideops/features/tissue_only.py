@@ -1,0 +1,66 @@
+"""Methods that read pixels themselves need only know where the tissue is, so this source runs no encoder.
+
+Its files have no features. Their `mean` describes the texture of a few cells, by which unfamiliar slides are told.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ..errors import SlideError
+from ..slides.grid import Grid
+from ..slides.pixels import read_squares
+from ..slides.pool import ReaderPool
+from ..slides.slide import Slide
+from ..slides.survey import identify, survey
+from ..utils.logging import tracked
+from .hdf5 import FeatureWriter
+from .store import Embedded, Store
+
+_SAMPLED_CELLS, _PX, _OCTAVES = 12, 224, 5
+
+
+class TissueOnly:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._readers = ReaderPool()
+
+    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
+        results = self._readers.map(_stored, slides, replace(self._store, folder=folder), sizes)
+        for result, slide in zip(tracked("Finding tissue", results, slides), slides, strict=True):
+            yield Embedded(slide, error=result) if isinstance(result, SlideError) else result
+
+    def close(self) -> None:
+        self._readers.__exit__()
+
+
+def _stored(slide: Slide, store: Store, sizes: Sequence[float]) -> Embedded:
+    """This runs in a reader."""
+    slide, mpp = identify(slide)
+    if not store.find(slide, mpp, sizes):
+        found = survey(slide, store.layout)
+        for um in sizes:
+            key = store.key(slide, mpp, um)
+            texture = _texture(slide, found.grids[um])
+            FeatureWriter(store.path(slide, key), key, store.settings, found.info, found.grids[um]).commit(texture)
+    return Embedded(slide, {um: store.path(slide, store.key(slide, mpp, um)) for um in sizes})
+
+
+def _texture(slide: Slide, grid: Grid) -> np.ndarray:
+    """For each octave of detail, return its share of the contrast in brightness and in hue, and its skew."""
+    chosen = np.unique(np.linspace(0, len(grid) - 1, _SAMPLED_CELLS).astype(int))
+    moments = np.zeros((_OCTAVES, 3))
+    for cell in read_squares(slide.path, grid.coords[chosen] + grid.level0_side / 2, grid.level0_side, _PX):
+        density = -np.log(cell.clip(1) / 255, dtype=np.float32)
+        for octave in range(_OCTAVES):
+            coarser = np.asarray(cv2.pyrDown(density))
+            detail = density - cv2.pyrUp(coarser)
+            grey = detail.mean(axis=2)
+            moments[octave] += (grey**2).mean(), ((detail[..., 0] - detail[..., 1]) ** 2).mean(), (grey**3).mean()
+            density = coarser
+    energies = moments[:, :2] + 1e-9
+    skews = moments[:, 2] / energies[:, 0] ** 1.5 * len(chosen) ** 0.5
+    return np.append(np.log(energies / energies[:, 0].sum()), skews)
