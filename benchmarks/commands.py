@@ -76,7 +76,7 @@ def measure(folder: Path, slides: int, seed: int) -> dict[str, float]:
         "rollback": ["rollback", *here],
         "models": ["models", *here],
         "score, the batch": ["score", lab / "unseen", "--out", folder / "results", *here],
-        "compare, pooling and floors": ["compare", "--recipe", "pooling", *here],
+        "compare, pooling and baselines": ["compare", "--recipe", "pooling", *here],
         "doctor": ["doctor", *here],
     }
     times = {name: timed(*SLIDEOPS, *arguments)[0] for name, arguments in commands.items()}

@@ -1,4 +1,4 @@
-"""From a folder of slides and a table of diagnoses to a classifier that retrains itself. See `slideops.api`."""
+"""slideops turns a lab's slides and diagnoses into a classifier that retrains itself. Start at `slideops.api`."""
 
 from .utils.privacy import bypass_proxy_on_loopback, silence_telemetry
 

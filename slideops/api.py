@@ -1,4 +1,4 @@
-"""The verbs of the command line, for programs. Each imports what it needs, so that none pays for the others."""
+"""These are the commands, for programs to call. Each imports what it needs, so that none pays for the others."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
 
 
 def models(study: PathLike = ".") -> list[VersionInfo]:
-    """The registered versions, newest first, with their lineage, figures and decisions."""
+    """Return the registered versions, newest first, with their lineage, figures and decisions."""
     with _registry_of(study) as registry:
         from .serving.promotion.decisions import list_versions
 
@@ -153,7 +153,7 @@ def inspect(
     overlay: PathLike | None = None,
     annotations: PathLike | None = None,
 ) -> list[Inspected]:
-    """Each slide's size, scale, tissue and cells. Needs no study."""
+    """Report each slide's size, scale, tissue and cells. It needs no study."""
     from .slides.discovery import slides_in, with_annotations
     from .slides.inspection import inspect_slides
 
@@ -172,7 +172,7 @@ def embed(
     precision: str = "auto",
     stages: bool = False,
 ) -> list[Embedded]:
-    """Write each slide's features to `out`/<slide_id>.h5. Needs no study."""
+    """Write each slide's features to `out`/<slide_id>.h5. It needs no study."""
     from .features.settings import FeatureSettings
     from .features.source import embed
     from .features.store import Store
@@ -199,7 +199,8 @@ def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
     with _flows_of(root, _TO_TRAIN):
         from .flows import retraining, scoring
 
-        retrained, lab = retraining.retrain(root), root / "lab"
+        retrained = retraining.retrain(root)
+        lab = root / "lab"
         return retrained, scoring.score(root, [str(lab / "unseen")], root / "results", labels=lab / "unseen.csv")
 
 

@@ -1,4 +1,4 @@
-"""What `slideops doctor` looks at. It changes nothing, and contacts only the services that are configured."""
+"""These are the checks of `slideops doctor`. It changes nothing, and contacts only the services that are configured."""
 
 import os
 import shutil
@@ -36,7 +36,8 @@ class _WarningError(Exception):
 
 
 def checkup(folder: Path) -> list[Check]:
-    checks, study = [], None
+    checks = []
+    study = None
     if (folder / SETTINGS_FILE).exists():
         checks.append(_check("study", lambda: Study.open(folder).settings.name, f"Correct {SETTINGS_FILE}."))
         study = Study.open(folder) if checks[0].status == "ok" else None
@@ -81,7 +82,7 @@ def _of_services(study: Study | None) -> Iterator[Check]:
 
 
 def _check(name: str, probe: Callable[[], str], remedy: str, seconds: float = _LOCAL_SECONDS) -> Check:
-    """In a thread that can be left behind, since a client or a lost mount may never return."""
+    """Probe in a thread that can be left behind, since a client or a lost mount may never return."""
     outcome: Future[Check] = Future()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""Failures that a user can mend. Each message says what is wrong and what to change."""
+"""A user can mend each of these failures. Each message says what is wrong and what to change."""
 
 from typing import Any
 
@@ -27,6 +27,6 @@ class InvalidCohortError(SlideopsError):
 
 
 def refuse_newer(what: object, version: int, newest_known: int) -> None:
-    """For every stored format."""
+    """Every stored format is checked with this."""
     if version > newest_known:
         raise SlideopsError(f"{what} was written by a newer slideops. Upgrade to open it.")

@@ -14,6 +14,6 @@ def source_files(package: Path = PACKAGE) -> list[Path]:
 
 @cache
 def code_version() -> str:
-    """Tells any two states of the code apart, with or without git."""
+    """It tells any two states of the code apart, with or without git."""
     files = source_files()
     return f"{VERSION}+{digest_of([file.relative_to(PACKAGE) for file in files], digest_files(files))[:12]}"

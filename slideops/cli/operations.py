@@ -1,4 +1,4 @@
-"""The commands that keep a study running."""
+"""These commands keep a study running."""
 
 from contextlib import suppress
 from typing import Annotated

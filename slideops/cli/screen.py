@@ -1,4 +1,4 @@
-"""What the user sees: slideops's own words, results and progress."""
+"""The screen shows the user slideops's own words, results and progress."""
 
 import json
 import logging
@@ -21,7 +21,8 @@ _PLAIN_PROGRESS_SECONDS = 10
 class Screen(logging.Handler):
     def __init__(self, out: TextIO, err: TextIO, as_json: bool) -> None:
         super().__init__()
-        self._out, self._as_json = out, as_json
+        self._out = out
+        self._as_json = as_json
         # With markup off, a user's text is never taken for styling.
         self._err = Console(file=err, markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
@@ -36,7 +37,7 @@ class Screen(logging.Handler):
             self._err.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
 
     def show(self, result: object, lines: Iterable[str]) -> None:
-        """The one as JSON if that was asked for, and otherwise the other."""
+        """Print the result as JSON if that was asked for, and otherwise the lines."""
         self.end_progress()
         with suppress(BrokenPipeError):  # as under `| head`
             for line in [json.dumps(result, indent=2, default=_plain)] if self._as_json else lines:
@@ -58,7 +59,8 @@ class Screen(logging.Handler):
 
     def _advance(self, task: str, done: float, total: float) -> None:
         if not self._err.is_terminal:  # a scheduler's log gets a line now and then
-            begun, now = task == self._last_line[0], time.monotonic()
+            begun = task == self._last_line[0]
+            now = time.monotonic()
             if due := begun and done < total and now - self._last_line[1] > _PLAIN_PROGRESS_SECONDS:
                 self._err.print(f"{task}: {done / total:.0%}")
             if due or not begun or done >= total:

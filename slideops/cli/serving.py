@@ -1,4 +1,4 @@
-"""The commands that choose a model and use it."""
+"""These commands choose a model and use it."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The commands that need no study."""
+"""These commands need no study."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""What surrounds every command: all that libraries and servers print goes to a log file, and failures are told."""
+"""Around every command, all that libraries and servers print goes to a log file, and failures are told."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ HERE = Path()
 
 @contextmanager
 def terminal(study: Path | None = None, as_json: bool = False) -> Iterator[Screen]:
-    """Around a whole command. It also turns each kind of failure into a message and an exit status."""
+    """Wrap a whole command, and turn each kind of failure into a message and an exit status."""
     in_study = study is not None and (study / "study.yaml").exists() and is_writable(study)
     path = (study / WORK_FOLDER if study and in_study else user_log_path("slideops")).absolute() / LOG_FILE
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,8 @@ def terminal(study: Path | None = None, as_json: bool = False) -> Iterator[Scree
         for number in (1, 2):
             os.dup2(file.fileno(), number)
     logging.raiseExceptions = False  # a full disk is for the work to report, not for its log
-    screen, record = Screen(out, err, as_json), logging.StreamHandler(sys.stderr)
+    screen = Screen(out, err, as_json)
+    record = logging.StreamHandler(sys.stderr)
     record.setLevel(logging.INFO)
     log.handlers, log.propagate = [screen, record], False
     log.setLevel(logging.DEBUG)

@@ -1,4 +1,4 @@
-"""The commands that make a study and train on it."""
+"""These commands make a study and train on it."""
 
 import shlex
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""Results as the terminal tells them."""
+"""Results are put into the terminal's words here."""
 
 from __future__ import annotations
 

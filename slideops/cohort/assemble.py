@@ -1,4 +1,4 @@
-"""The lab's folder and table, read as they are now and joined with what the study already holds."""
+"""The lab's folder and table are read as they are now, and joined with what the study already holds."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -52,7 +52,8 @@ class Cohort:
 
 
 def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
-    settings, file_index = study.settings, FileIndex(study.work)
+    settings = study.settings
+    file_index = FileIndex(study.work)
     tables = open_tables(study.table)
     found = find_slides([study.locate(settings.slides)])
     refuse_clashes(found.slides)
@@ -157,7 +158,7 @@ def _join_twins(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> dict[st
 
 
 def _twins(rows: pd.DataFrame) -> list[tuple[int, int]]:
-    """Pairs of rows whose files differ and show one picture."""
+    """Return the pairs of rows whose files differ and show one picture."""
     read = rows[rows.failure == ""]
     owners = list(zip(read.patient_id, read.label, strict=True))
     found = find_twins([slide.path for slide in read.slide], list(read.thumbnail), owners)
@@ -166,7 +167,7 @@ def _twins(rows: pd.DataFrame) -> list[tuple[int, int]]:
 
 
 def _at_odds(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> list[str | None]:
-    """For each row, a twin that has another patient or label."""
+    """For each row, name a twin that has another patient or label."""
     named = {}
     for pair in twins:
         one, other = rows.loc[list(pair)].itertuples()

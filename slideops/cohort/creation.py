@@ -1,4 +1,4 @@
-"""Makes a study from a lab's folder and table, writing down what it assumed."""
+"""A study is made from a lab's folder and table, and what was assumed is written down."""
 
 import re
 import secrets
@@ -31,7 +31,8 @@ def create_study(
         raise SlideopsError(f"{slides} is not a folder that holds slides. Check --slides.")
     with_annotations(found, annotations)
     tables = open_tables(table)
-    source, all_rows = tables.source, labels_in(tables, classes)
+    source = tables.source
+    all_rows = labels_in(tables, classes)
     rows = all_rows.query("note == ''")
     classes = _classes_in_order(respelled(rows.label, classes), classes)
     for note, count in all_rows.note[all_rows.note.str.startswith("has no label (")].value_counts().items():

@@ -1,4 +1,4 @@
-"""The layout of data/: slides/, annotations/, labels.csv and splits.csv. It says all that training needs."""
+"""data/ holds all that training needs: slides/, annotations/, labels.csv and splits.csv."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -53,7 +53,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Versioned:
-    """A slide that some data version holds, as the last such version knew it."""
+    """This is a slide that some data version holds, as the last such version knew it."""
 
     slide_id: str  # as the table named it
     file: str  # its id in slides/
@@ -81,7 +81,7 @@ def _copied_at(file: Path) -> int:
 
 
 def versioned_slides(folder: Path, version: str, digest_of: Callable[[Slide], str]) -> list[Versioned]:
-    """Those of the version that is in the folder. One whose file is lost has no digest."""
+    """Return the slides of the version that is in the folder. One whose file is lost has no digest."""
     if not (folder / LABELS).exists():
         return []
     digests = {slide.slide_id: digest_of(slide) for slide in stored_slides(folder)}
@@ -114,7 +114,7 @@ def _read(folder: Path, name: str) -> pd.DataFrame:
 
 
 def cases_of(entries: Iterable[Entry], by_patient: bool) -> dict[str, list[Entry]]:
-    """What each label belongs to, by its name: a slide, or all the slides of a patient."""
+    """Group the entries by what a label belongs to: a slide, or a patient."""
     cases = defaultdict(list)
     for entry in entries:
         cases[entry.patient if by_patient else entry.slide.slide_id].append(entry)

@@ -1,4 +1,4 @@
-"""The Great Expectations suite that a cohort must pass before it is versioned or trained on."""
+"""A cohort must pass this Great Expectations suite before it is versioned or trained on."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -76,7 +76,8 @@ def _way_out(sides: list[str]) -> str:
 
 
 def find_problems(cohort: Cohort, by_patient: bool) -> list[Issue]:
-    facts, checks = _tabulate(cohort.rows), _checks(by_patient)
+    facts = _tabulate(cohort.rows)
+    checks = _checks(by_patient)
     enough_classes = expect.ExpectColumnUniqueValueCountToBeBetween(column="stratum", min_value=2)
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
@@ -100,8 +101,9 @@ def find_problems(cohort: Cohort, by_patient: bool) -> list[Issue]:
 
 
 def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row of plain facts for each slide, which is what expectations can speak of."""
-    patients, split = rows.patient_id.map(name_key), rows.split.where(rows.split != "")
+    """Return one row of plain facts for each slide, which is what expectations can speak of."""
+    patients = rows.patient_id.map(name_key)
+    split = rows.split.where(rows.split != "")
     content = [
         slide.digest or str(slide.path) if slide else name
         for slide, name in zip(rows.slide, rows.slide_id, strict=True)

@@ -1,4 +1,4 @@
-"""What is known of each file, so that one whose size and time are unchanged is not read again."""
+"""The index remembers what is known of each file, so that one whose size and time are unchanged is not read again."""
 
 import json
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class FileIndex:
         self._digests[copy.stamp] = copy.digest
 
     def examine(self, slides: Sequence[Slide], layout: Layout) -> list[Examined | SlideError]:
-        """Each slide with its digest, and its info. Failures are not remembered, since their cause may pass."""
+        """Return each slide with its digest and info. Failures are not remembered, since their cause may pass."""
         stamps = {slide.path: slide.stamp for slide in slides}
         slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
         results: dict[Slide, Examined | SlideError] = {

@@ -1,4 +1,4 @@
-"""Brings data/ into line with a cohort that has passed validation. The lab's own files are only read."""
+"""Ingesting brings data/ into line with a cohort that has passed validation. The lab's own files are only read."""
 
 import os
 import shutil
@@ -32,7 +32,8 @@ from .versioning.archive import recovery_folder
 
 
 def ingest(cohort: Cohort, study: Study) -> None:
-    data, file_index = study.data, FileIndex(study.work)
+    data = study.data
+    file_index = FileIndex(study.work)
     rows = cohort.rows.sort_values("slide_id")
     earlier = {slide.file for slide in versioned_slides(data, "", file_index.known_digest) + cohort.departed}
     copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide}

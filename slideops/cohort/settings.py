@@ -1,4 +1,4 @@
-"""What study.yaml can say."""
+"""These are the settings of study.yaml."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ Mpp = Annotated[float, Field(ge=FINEST_MPP, le=COARSEST_MPP)]
 
 
 class Services(Settings):
-    """Addresses that move each part off this machine. Credentials belong in the tools' own variables."""
+    """These addresses move each part off this machine. Credentials belong in the tools' own variables."""
 
     mlflow: str | None = None  # a tracking server or database
     artifacts: str | None = None  # where MLflow keeps models, if not where its server decides
@@ -76,7 +76,7 @@ class StudySettings(TargetSettings):
 
     @property
     def region_names(self) -> tuple[str, ...]:
-        """The layers, texts and colours that mark the region."""
+        """These are the layers, texts and colours that mark the region."""
         if self.region is None:
             return ()
         return (self.region, *sorted(name for name, label in self.annotation_classes.items() if label == self.region))

@@ -1,4 +1,4 @@
-"""Which side each patient is on. A side is stored with the data, and follows the patient's id and their slides."""
+"""Each patient's side of the split is stored with the data, and follows the patient's id and their slides."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ HELD_OUT = 0.2
 def earlier_splits(
     rows: pd.DataFrame, stored: Mapping[str, str], history: Sequence[Versioned], key: Callable[[str], str]
 ) -> list[list[str]]:
-    """For each row, the sides that its patient has been on. There are several if two ids turn out to be one patient.
+    """For each row, return the sides that its patient has been on. Two ids that are one patient may have several.
 
     A slide is recognised by its name or its content, so it keeps its side when its patient is renamed.
     """
@@ -25,9 +25,11 @@ def earlier_splits(
         for mark in filter(None, (row.slide.slide_id, row.slide.digest)):
             owners[mark].add(key(row.patient_id))
 
-    splits, vacated = defaultdict(set), dict[str, bool]()
+    splits = defaultdict(set)
+    vacated = dict[str, bool]()
     for slide in history:
-        now, before = owners[slide.file] | owners[slide.digest], key(slide.patient_id)
+        now = owners[slide.file] | owners[slide.digest]
+        before = key(slide.patient_id)
         for patient in now:
             splits[patient].add(slide.split)
         vacated[before] = vacated.get(before, True) and bool(now) and before not in now
@@ -44,7 +46,7 @@ def earlier_splits(
 
 
 def assign_splits(rows: pd.DataFrame, stored: Mapping[str, str], seed: int) -> dict[str, str]:
-    """Patient key → side. New patients are dealt so that a fifth of those with the same labels are held out."""
+    """Return each patient's side. New patients are dealt so that a fifth of those with the same labels are held out."""
     keys = rows.patient_id.map(name_key)
     given = dict(zip(keys[rows.split != ""], rows.split[rows.split != ""], strict=True))
     splits = given | dict(stored)

@@ -1,4 +1,4 @@
-"""A study: a folder with study.yaml, the versioned data/, and one ignored folder for all that is derived."""
+"""A study is a folder with study.yaml, the versioned data/, and one ignored folder for all that is derived."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _COMMENTS = {
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as typed for pydantic to read, so that classes such as `no`, `1.10` and `007` stay text."""
+    """It leaves scalars as typed for pydantic to read, so that classes such as `no`, `1.10` and `007` stay text."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
@@ -93,7 +93,7 @@ class Study:
 
     @property
     def scratch(self) -> Path:
-        """Where a command that changes nothing keeps its locks and logs. A read-only study gets a temporary folder."""
+        """A command that changes nothing keeps its locks and logs here. A read-only study gets a temporary folder."""
         return self.work if self.writable else Path(_stand_in(self.root).name)
 
     def require_writable(self) -> None:
@@ -106,7 +106,7 @@ class Study:
 
     @property
     def trials(self) -> Path:
-        """Those of searches that have not ended."""
+        """Searches that have not ended keep their trials here."""
         return self.work / "search"
 
     @property
@@ -132,11 +132,11 @@ class Study:
         return self.root / path.expanduser()
 
     def address_of(self, place: str) -> str:
-        """A URI as it is, and a folder located."""
+        """Return a URI as it is, and a folder located."""
         return place if ":/" in place else str(self.locate(Path(place)))
 
     def exclusive(self) -> AbstractContextManager[None]:
-        """For whatever changes the study's data or trains on it."""
+        """Whatever changes the study's data, or trains on it, holds this lock."""
         return try_lock(
             self.work / "study.lock", f"Another run is already training in {self.root}. Wait for it to finish."
         )

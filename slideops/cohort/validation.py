@@ -1,4 +1,4 @@
-"""What `validate` reports."""
+"""This is what `validate` reports."""
 
 from dataclasses import dataclass
 

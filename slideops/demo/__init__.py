@@ -1,0 +1,1 @@
+"""The demo's synthetic slides are painted here. Start at `cohort.py`."""

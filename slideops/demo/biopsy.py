@@ -1,4 +1,4 @@
-"""Cuts pieces from the wall, grows lesions in them, lays them on glass and stains them."""
+"""A biopsy is cut from the wall in pieces, which grow lesions, are laid on glass and are stained."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,8 @@ import numpy as np
 from .drawing import ONE, Ints, Pixels, Random, blob, direction, fill
 from .histology import BENIGN, DEPTH, GLASS, WIDTH, Wall, paint_lesion
 
-HEIGHT, GAP = 1152, 64
+HEIGHT = 1152
+GAP = 64
 PIECE_LENGTHS = (820, 720, 620, 440)
 
 
@@ -22,7 +23,7 @@ class Box:
 
 
 def paint_slide(wall: Wall, rng: Random, lesions: list[str], site: int) -> tuple[Pixels, list[Box]]:
-    """Separate pieces of tissue, with one lesion in each of the longest few."""
+    """Paint separate pieces of tissue, with one lesion in each of the longest few."""
     stain = _stain(rng, site)
     findings = rng.randint(0, len(BENIGN), 3)  # each slide has its own mix
     pieces = []
@@ -33,7 +34,8 @@ def paint_slide(wall: Wall, rng: Random, lesions: list[str], site: int) -> tuple
 
     width = sum(pixels.shape[1] + GAP for _, pixels, _ in pieces) + GAP
     slide = np.full((HEIGHT, width + -width % 16, 3), GLASS[0], np.uint8)
-    boxes, x = [], GAP
+    boxes = []
+    x = GAP
     for label, pixels, lesion in pieces:
         rows, columns = lesion.shape
         y = rng.randint(GAP // 2, HEIGHT - rows - GAP // 2)
@@ -46,7 +48,7 @@ def paint_slide(wall: Wall, rng: Random, lesions: list[str], site: int) -> tuple
 
 
 def _cut(wall: Wall, rng: Random, length: int, findings: Ints, label: str) -> tuple[Pixels, Pixels, Pixels]:
-    """A piece's pixels, and the masks of its tissue and of its lesion."""
+    """Return a piece's pixels, and the masks of its tissue and of its lesion."""
     start = rng.randint(50, WIDTH - length - 100)
     window = np.s_[:, start : start + length]
     pixels = wall.pixels[window].copy()
@@ -67,7 +69,8 @@ def _cut(wall: Wall, rng: Random, length: int, findings: Ints, label: str) -> tu
 
 def _bend_and_turn(rng: Random, pixels: Pixels, tissue: Pixels, lesion: Pixels) -> tuple[Pixels, Pixels]:
     cos, sin = direction(rng.randint(360)).tolist()
-    mirror, curl = 2 * rng.randint(2) - 1, rng.randint(1000, 2200)
+    mirror = 2 * rng.randint(2) - 1
+    curl = rng.randint(1000, 2200)
     x = np.arange(-520, 520, dtype=np.int32)
     along = (x * cos + x[:, None] * sin) // ONE
     down = (x[:, None] * cos - x * sin) // ONE - along * along // curl
@@ -83,7 +86,7 @@ def _bend_and_turn(rng: Random, pixels: Pixels, tissue: Pixels, lesion: Pixels) 
 
 
 def _stain(rng: Random, site: int) -> Pixels:
-    """A table for each channel that deepens or fades the dyes and leaves glass as it is."""
+    """Return a table for each channel that deepens or fades the dyes and leaves glass as it is."""
     percent = rng.randint(84, 113) + rng.randint((-14, -7, -12), (15, 8, 13)) + np.array([(-5, 0, 2), (7, 0, -4)][site])
     table = GLASS[0] - (GLASS[0] - np.arange(256)[:, None]) * percent // 100
     return np.asarray(table.clip(0, 255).astype(np.uint8)[None])

@@ -1,4 +1,4 @@
-"""A synthetic esophagus cohort, the same bit for bit wherever it is generated."""
+"""The demo's cohort is synthetic esophagus, the same bit for bit wherever it is generated."""
 
 import hashlib
 from collections.abc import Iterator

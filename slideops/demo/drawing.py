@@ -1,4 +1,4 @@
-"""Shapes and noise in integer arithmetic, which gives the same pixels on every CPU."""
+"""Shapes and noise are drawn in integer arithmetic, which gives the same pixels on every CPU."""
 
 import math
 from typing import Any
@@ -16,12 +16,12 @@ SINE = np.array([round(ONE * math.sin(math.radians(degrees))) for degrees in ran
 
 
 def direction(degrees: ArrayLike) -> Ints:
-    """Vectors (x, y) of length ONE."""
+    """Return vectors (x, y) of length ONE."""
     return np.stack([SINE[np.add(degrees, 90) % 360], SINE[np.mod(degrees, 360)]], axis=-1)
 
 
 def blob(rng: Random, centre: ArrayLike, radii: ArrayLike, wobble: int, corners: int = 90) -> Ints:
-    """The corners of an ellipse whose radius wanders by about `wobble` percent."""
+    """Return the corners of an ellipse whose radius wanders by about `wobble` percent."""
     degrees = np.arange(corners) * 360 // corners
     k = np.array([2, 3, 4, 5, 7, 11])
     waves = (SINE[(k * degrees[:, None] + rng.randint(0, 360, len(k))) % 360] * wobble // k).sum(axis=1)
@@ -30,7 +30,7 @@ def blob(rng: Random, centre: ArrayLike, radii: ArrayLike, wobble: int, corners:
 
 
 def scatter(rng: Random, size: ArrayLike, spacing: tuple[int, int]) -> Ints:
-    """Points on a jittered brick pattern: irregular, but never in clumps."""
+    """Return points on a jittered brick pattern: irregular, but never in clumps."""
     columns, rows = np.asarray(size) // spacing + 1
     y, x = np.divmod(np.arange(rows * columns), columns)
     jitter = rng.randint(0, 70, (len(x), 2)) * spacing // 100
@@ -50,7 +50,7 @@ def ovals(
     colour: ArrayLike,
     degrees: ArrayLike | None = None,
 ) -> None:
-    """An oval at each point, each of its own size and shade, along `degrees` or turned at random."""
+    """Draw an oval at each point, each of its own size and shade, along `degrees` or turned at random."""
     count = len(at)
     turn = rng.randint(0, 360, count) if degrees is None else np.add(degrees, rng.randint(-12, 13, count))
     sizes = np.asarray(radii) * rng.randint(12, 21, (count, 2))  # in sixteenths of a pixel
@@ -64,7 +64,7 @@ def ovals(
 
 
 def noise(rng: Random, width: int, height: int, grain: tuple[int, int]) -> Pixels:
-    """Values from 0 to 255 that change smoothly over `grain` pixels."""
+    """Return values from 0 to 255 that change smoothly over `grain` pixels."""
     coarse = rng.randint(0, 256, (height // grain[1] + 2, width // grain[0] + 2), dtype=np.uint8)
     return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_LINEAR_EXACT)
 

@@ -1,4 +1,4 @@
-"""Paints H&E esophagus at 0.5 µm a pixel, with the surface at the top."""
+"""H&E esophagus is painted at 0.5 µm a pixel, with the surface at the top."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ MUCIN, BLOOD = (226, 222, 242), (216, 70, 104)
 
 @dataclass(frozen=True)
 class Wall:
-    """A long strip of normal esophagus, painted once, that every biopsy is cut from."""
+    """Every biopsy is cut from this long strip of normal esophagus, which is painted once."""
 
     pixels: Pixels
     stroma: Pixels  # the same strip with nothing but connective tissue
@@ -64,7 +64,7 @@ def _squamous_epithelium(image: Pixels, rng: Random) -> Pixels:
 
 
 def _cloud(rng: Random, centre: Ints, radii: tuple[int, int], count: int) -> Ints:
-    """Points that thin out away from the centre."""
+    """Return points that thin out away from the centre."""
     offsets: Ints = rng.randint(-100, 101, (3, count, 2)).sum(axis=0) * radii // 200
     return centre + offsets
 

@@ -1,4 +1,4 @@
-"""Writes pixels as an Aperio slide."""
+"""Pixels are written as an Aperio slide."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ TILE = 256
 
 
 def write_svs(path: Path, pixels: NDArray[np.uint8], mpp: float, *, quality: int = 80) -> None:
-    """A pyramid of JPEG tiles, each level a quarter as wide as the last, down to about one tile."""
+    """Write a pyramid of JPEG tiles, each level a quarter as wide as the last, down to about one tile."""
     with tifffile.TiffWriter(path, byteorder="<") as tiff:
         for level in _pyramid(pixels):
             height, width = level.shape[:2]

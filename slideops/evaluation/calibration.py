@@ -1,4 +1,4 @@
-"""From a method's scores to probabilities and a call, fitted on out-of-fold scores alone.
+"""Calibration turns a method's scores into probabilities and a call. It is fitted on out-of-fold scores alone.
 
 Methods train as if the classes were equally common, and the call keeps that, so that a rare class is still found.
 The probabilities are those of the cohort as it is, which takes an intercept for each class.
@@ -37,7 +37,7 @@ class Calibration(Settings):
         return np.asarray(softmax(scores / self.temperature + self.intercepts, axis=-1))
 
     def support(self, scores: Scores) -> Floats:
-        """The probabilities, were the classes equally common and the threshold a half. The largest is the call."""
+        """Return the probabilities, were the classes equally common. The largest is the call."""
         return np.asarray(softmax(scores / self.temperature + self.offsets, axis=-1))
 
 
@@ -65,7 +65,8 @@ def _likeliest(scores: Scores, labels: Integers) -> tuple[float, Floats]:
 
     def loss_and_gradient(values: Floats) -> tuple[float, Floats]:
         logs = log_softmax(scores * values[0] + values[1:], axis=1)
-        errors, moved = np.exp(logs) - targets, values - start
+        errors = np.exp(logs) - targets
+        moved = values - start
         gradient = np.array([(errors * scores).sum(), *errors.sum(axis=0)])
         return -(targets * logs).sum() + _PULL * moved @ moved / 2, gradient + _PULL * moved
 

@@ -1,4 +1,4 @@
-"""95% intervals, which take whole patients. None claims a certainty that a small set cannot give."""
+"""The intervals are 95% ones, and take whole patients. None claims a certainty that a small set cannot give."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -14,13 +14,13 @@ _WEIGHTS_AT_ONCE = 2_000_000
 
 
 def bootstrap(predictions: Predictions, draws: int = 2000, measure: Measure = measure) -> dict[str, Floats]:
-    """Each metric over draws of whole patients. Predictions on the same cases get the same draws, and so are paired."""
+    """Measure over draws of whole patients. Predictions on the same cases get the same draws, and so are paired."""
     parts = [measure(predictions, weights) for weights in _patient_draws(predictions.patients, draws)]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def interval(draws: Floats) -> Interval:
-    """The central 95%."""
+    """Return the central 95%."""
     defined = draws[~np.isnan(draws)]
     return (float(np.quantile(defined, 0.025)), float(np.quantile(defined, 0.975))) if len(defined) else None
 
@@ -52,7 +52,7 @@ def intervals(predictions: Predictions, draws: Mapping[str, Floats] | None = Non
 
 
 def _denominators(predictions: Predictions) -> dict[str, NDArray[np.bool_]]:
-    """For each metric that is a share of some cases, those cases."""
+    """For each metric that is a share of some cases, return those cases."""
     every = np.ones(len(predictions.labels), bool)
     found = {"accuracy": every}
     for index, name in enumerate(predictions.classes):
@@ -65,12 +65,13 @@ def _denominators(predictions: Predictions) -> dict[str, NDArray[np.bool_]]:
 
 def _independent_cases(share: float, draws: Floats, patients: NDArray[np.str_]) -> float:
     """A patient's slides are worth more than one case only as far as the bootstrap shows (Korn and Graubard)."""
-    variance, people = np.nanvar(draws), len(set(patients))
+    variance = np.nanvar(draws)
+    people = len(set(patients))
     return float(np.clip(share * (1 - share) / variance, people, len(patients))) if variance > 1e-12 else people
 
 
 def _exact(share: float, count: float) -> tuple[float, float]:
-    """Clopper and Pearson's interval."""
+    """Return Clopper and Pearson's interval."""
     from scipy.special import betaincinv
 
     hits, misses = share * count, (1 - share) * count
@@ -81,7 +82,8 @@ def _exact(share: float, count: float) -> tuple[float, float]:
 
 def _patient_draws(patients: NDArray[np.str_], draws: int) -> Iterator[Floats]:
     names, patient_of = np.unique(patients, return_inverse=True)
-    rng, at_once = np.random.default_rng(0), max(1, _WEIGHTS_AT_ONCE // len(patients))
+    rng = np.random.default_rng(0)
+    at_once = max(1, _WEIGHTS_AT_ONCE // len(patients))
     for start in range(0, draws, at_once):
         counts = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), min(at_once, draws - start))
         yield counts[:, patient_of].astype(float)

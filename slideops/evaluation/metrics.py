@@ -18,7 +18,7 @@ HEADLINE = ("accuracy", "balanced_accuracy", "auroc")
 
 @dataclass(frozen=True)
 class Predictions:
-    """A model's answers on labelled cases."""
+    """These are a model's answers on labelled cases."""
 
     classes: Sequence[str]
     labels: Labels
@@ -37,7 +37,7 @@ class Predictions:
         return [self.labels, self.calls, self.probabilities, self.patients]
 
     def confusion(self, weights: Floats | None = None) -> Floats:
-        """..., true class, called class; the last column counts cases with no answer."""
+        """The last two axes are the true class and the call. The last column counts cases with no answer."""
         count = len(self.classes)
         cells = np.eye(count * (count + 1))[self.labels * (count + 1) + self.calls]
         totals = cells.sum(axis=0) if weights is None else weights @ cells
@@ -52,11 +52,13 @@ class Verdict:
 
 
 def measure(predictions: Predictions, weights: Floats | None = None) -> dict[str, Floats]:
-    """Every metric by name; `name/class` is for one class against the rest. Undefined values are NaN."""
+    """Return every metric by name; `name/class` is for one class against the rest. Undefined values are NaN."""
     weights = np.ones(len(predictions.labels)) if weights is None else weights
     confusion = predictions.confusion(weights)
     hits = np.diagonal(confusion, axis1=-2, axis2=-1)
-    actual, called, total = confusion.sum(-1), confusion.sum(-2)[..., :-1], confusion.sum((-1, -2))[..., None]
+    actual = confusion.sum(-1)
+    called = confusion.sum(-2)[..., :-1]
+    total = confusion.sum((-1, -2))[..., None]
     rejections = total - actual - called + hits
     with np.errstate(invalid="ignore", divide="ignore"):
         by_class = {
@@ -99,7 +101,7 @@ def why_undefined(predictions: Predictions) -> str:
 
 
 def auroc(positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> Floats:
-    """The chance that a positive case outscores a negative one, with ties counting half."""
+    """Return the chance that a positive case outscores a negative one, with ties counting half."""
     if not len(scores):
         return np.full(weights.shape[:-1], np.nan)
     order = np.argsort(scores)
@@ -109,7 +111,7 @@ def auroc(positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> Float
 
 
 def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) -> Floats:
-    """For each class, the mean gap between its probability and how often it is the label, over equal bins."""
+    """For each class, return the mean gap between its probability and how often it is the label, over equal bins."""
     binned = np.minimum(probabilities * bins, bins - 1).astype(int)
     excess = probabilities - np.eye(probabilities.shape[1])[labels]
     gaps = [np.abs(np.bincount(own, gap)).sum() for own, gap in zip(binned.T, excess.T, strict=True)]

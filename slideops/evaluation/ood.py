@@ -1,4 +1,4 @@
-"""Whether a slide is like those that a model was trained on, and if not, how it differs."""
+"""The detector tells whether a slide is like those that a model was trained on, and if not, how it differs."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _MOST_SLIDES = 2000
 
 @dataclass(frozen=True)
 class Spread:
-    """A Gaussian with a few strong directions, for Mahalanobis distances."""
+    """This is a Gaussian with a few strong directions, for Mahalanobis distances."""
 
     mean: Floats
     deviation: Floats
@@ -39,7 +39,7 @@ class Spread:
         return cls(points.mean(axis=0), deviation, pca.components_, variances)
 
     def solve(self, offsets: Floats) -> Floats:
-        """Times the inverse of the covariance."""
+        """Multiply by the inverse of the covariance."""
         scaled = offsets / self.deviation
         along = scaled @ self.axes.T * (1 / self.variances[:-1] - 1 / self.variances[-1])
         return np.asarray((scaled / self.variances[-1] + along @ self.axes) / self.deviation)
@@ -61,12 +61,14 @@ class OodDetector:
         step = math.ceil(len(slides) / _MOST_SLIDES)
         slides, folds, (finest, *coarser) = slides[::step], folds[::step], sorted(slides[0].files)
         info = [slide.info for slide in slides]
-        means, colours = _means(slides, finest), np.array([fact.colour for fact in info])
+        means = _means(slides, finest)
+        colours = np.array([fact.colour for fact in info])
         # Larger cells show what the smallest would look like on a slide with the wrong scale.
         doubling = (_means(slides, coarser[0]) - means) / np.log2(coarser[0] / finest) if coarser else means * 0
 
         def of(rows: slice | np.ndarray) -> OodDetector:
-            tissue, shift = Spread.of(means[rows]), doubling[rows].mean(axis=0)
+            tissue = Spread.of(means[rows])
+            shift = doubling[rows].mean(axis=0)
             axis = tissue.solve(shift)
             return cls(tissue, Spread.of(colours[rows]), axis / max(axis @ shift, 1e-9), np.ones(4))
 
@@ -77,8 +79,9 @@ class OodDetector:
         return replace(of(slice(None)), limits=np.maximum(limits, 1e-6))
 
     def judge(self, slide: Embedded) -> tuple[float, list[str]]:
-        """The distance of its tissue from the training slides, where 1 is the limit, and every reason for doubt."""
-        info, mean = slide.info, read_mean(slide.finest).astype(float)
+        """Return its tissue's distance from the training slides, where 1 is the limit, and every reason for doubt."""
+        info = slide.info
+        mean = read_mean(slide.finest).astype(float)
         tissue, colour, scale = self._measures(mean, np.array(info.colour)) / self.limits[:3]
         reasons = {
             f"its tissue is {tissue:.1f} times as far from them as is usual": tissue > 1,

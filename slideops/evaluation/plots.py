@@ -15,7 +15,8 @@ def plain(text: str) -> str:
 
 
 def confusion_figure(predictions: Predictions) -> Figure:
-    counts, names = predictions.confusion()[:, :-1].astype(int), list(map(plain, predictions.classes))
+    counts = predictions.confusion()[:, :-1].astype(int)
+    names = list(map(plain, predictions.classes))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     figure = Figure((5, 4.5))
     axes = figure.add_axes((0.32, 0.25, 0.63, 0.67))
@@ -29,7 +30,8 @@ def confusion_figure(predictions: Predictions) -> Figure:
 
 
 def roc_figure(predictions: Predictions) -> Figure:
-    figure, measured = Figure((5, 4.5)), summary(predictions)
+    figure = Figure((5, 4.5))
+    measured = summary(predictions)
     axes = roc_axes(figure.add_axes((0.14, 0.12, 0.81, 0.8)))
     for index, name in list(enumerate(predictions.classes))[len(predictions.classes) == 2 :]:
         if (area := measured[f"auroc/{name}"]) is not None:

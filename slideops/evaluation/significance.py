@@ -1,4 +1,4 @@
-"""The rules of promotion. Every test takes whole patients, and the comparison is paired."""
+"""These are the rules of promotion. Every test takes whole patients, and the comparison is paired."""
 
 import numpy as np
 from scipy import stats
@@ -12,8 +12,9 @@ _ONE_SIDED = {"alternative": "greater", "n_resamples": 4999, "vectorized": True,
 
 
 def beats_champion(challenger: Predictions, champion: Predictions, margin: float) -> Verdict:
-    """Both on the same cases. The measure is balanced accuracy."""
-    labels, patients = challenger.labels, np.unique(challenger.patients, return_inverse=True)[1]
+    """Both must be on the same cases. The measure is balanced accuracy."""
+    labels = challenger.labels
+    patients = np.unique(challenger.patients, return_inverse=True)[1]
     count = len(set(patients))
     if 0.5**count > BETTER_P:
         return Verdict(False, f"{count} held-out patient(s) are too few to tell two models apart", {"patients": count})
@@ -27,7 +28,8 @@ def beats_champion(challenger: Predictions, champion: Predictions, margin: float
     evidence = {"patients": count, "patients_that_differ": differing, "gain": gain, "p": p}
     change = f"balanced accuracy {100 * gain:+.1f} points on {count} held-out patients (p = {p:.3f})"
     for index in present:
-        name, loss = challenger.classes[index], -gains[:, index].sum()
+        name = challenger.classes[index]
+        loss = -gains[:, index].sum()
         evidence[f"sensitivity_change/{name}"] = -loss
         if loss > margin + 1e-9 and _sign_flip_p(-gains[:, index]) <= WORSE_P:
             return Verdict(False, f"sensitivity for {name} falls by {100 * loss:.1f} points; {change}", evidence)
@@ -40,17 +42,18 @@ def beats_champion(challenger: Predictions, champion: Predictions, margin: float
 
 
 def beats_chance(predictions: Predictions, source: str) -> Verdict:
-    """A permutation test of AUROC, in which a patient's slides of one label count once."""
+    """This is a permutation test of AUROC, in which a patient's slides of one label count once."""
     patients = np.unique(predictions.patients, return_inverse=True)[1]
     units, unit_of = np.unique(np.column_stack([patients, predictions.labels]), axis=0, return_inverse=True)
-    labels, classes = units[:, 1], np.unique(predictions.labels)
+    labels = units[:, 1]
+    classes = np.unique(predictions.labels)
     if len(classes) < 2:
         return Verdict(False, f"{source} hold fewer than two classes, so nothing shows that it beats chance")
     means = np.stack([np.bincount(unit_of, p) / np.bincount(unit_of) for p in predictions.probabilities.T], axis=1)
     ranks = stats.rankdata(means, axis=0)
 
     def area(labelling: Floats) -> Floats:
-        """By the mean rank of each class's own probability."""
+        """Find the AUROC from the mean rank of each class's own probability."""
         own = [
             ((labelling == c) @ ranks[:, c] / (n := (labels == c).sum()) - (n + 1) / 2) / (len(labels) - n)
             for c in classes
@@ -68,7 +71,7 @@ def beats_chance(predictions: Predictions, source: str) -> Verdict:
 
 
 def _sign_flip_p(gains: Floats) -> float:
-    """The chance of a total this high, were each patient as likely to favour either model."""
+    """Return the chance of a total this high, were each patient as likely to favour either model."""
     gains = gains[np.abs(gains) > 1e-12]
     if len(np.unique(np.abs(gains).round(12))) < 2:  # the test is then the sign test, which needs no draws
         return float(stats.binom.sf(np.count_nonzero(gains > 0) - 1, len(gains), 0.5))

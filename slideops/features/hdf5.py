@@ -1,4 +1,4 @@
-"""Reading a feature file: one HDF5 file for each slide and cell size."""
+"""Each slide has one HDF5 feature file for each view."""
 
 import json
 import math
@@ -22,7 +22,7 @@ _CELLS_TO_A_WRITE = 4096
 
 @dataclass(frozen=True)
 class Positions:
-    """Of the cells of one feature file."""
+    """These say where the cells of one feature file lie."""
 
     coords: NDArray[np.int64]  # x, y at level 0
     places: NDArray[np.int64]  # row, column
@@ -45,7 +45,7 @@ def read_positions(path: Path) -> Positions:
 
 
 def read_sample(path: Path, cells: int) -> NDArray[np.floating]:
-    """The features of at most that many evenly spaced cells."""
+    """Return the features of at most that many evenly spaced cells."""
     with opened(path) as file:
         features = file["features"]
         return np.asarray(features[:: math.ceil(len(features) / cells)])
@@ -73,7 +73,7 @@ def _positions_in(file: h5py.File) -> Positions:
 
 
 class FeatureWriter:
-    """Takes a slide's features as they come, so that memory does not grow with the slide."""
+    """It takes a slide's features as they come, so that memory does not grow with the slide."""
 
     def __init__(self, path: Path, key: str, settings: FeatureSettings, info: SlideInfo, grid: Grid) -> None:
         self._stack = ExitStack()
@@ -83,9 +83,11 @@ class FeatureWriter:
         file.attrs.update(
             format_version=FORMAT_VERSION, key=key, settings=settings.model_dump_json(), facts=json.dumps(asdict(info))
         )
-        file["coords"], file["places"] = grid.coords, grid.places
+        file["coords"] = grid.coords
+        file["places"] = grid.places
         file["coords"].attrs["patch_size_level0"] = grid.level0_side
-        self._cells, self._dtype = len(grid), settings.stored_as
+        self._cells = len(grid)
+        self._dtype = settings.stored_as
         self._waiting: list[NDArray[np.float32]] = []
         self._received = self._written = 0
 
@@ -116,4 +118,5 @@ class FeatureWriter:
             self._sum = np.zeros(features.shape[1])
         self._features[self._written : self._received] = features.to(getattr(torch, self._dtype)).numpy()
         self._sum += features.sum(0).numpy()
-        self._waiting, self._written = [], self._received
+        self._waiting = []
+        self._written = self._received

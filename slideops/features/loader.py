@@ -1,4 +1,4 @@
-"""Blocks of a slide to cells on the encoder's device."""
+"""The loader turns blocks of a slide into cells on the encoder's device."""
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,7 +25,9 @@ class Loader:
     """Each of its threads owns a buffer, has a reader fill it, and cuts the cells out of it."""
 
     def __init__(self, device: torch.device, widest_block: int) -> None:
-        self._device, self._stack, self._own = device, ExitStack(), threading.local()
+        self._device = device
+        self._stack = ExitStack()
+        self._own = threading.local()
         count = min(usable_cores(), _MOST_READERS[device.type])
         # More threads than readers, so that no reader waits while a buffer is being emptied.
         self._buffers = SharedBuffers(count + count // 2, widest_block)
@@ -49,7 +51,7 @@ class Loader:
             self._stack.enter_context(pinned(self._buffers.memory))
 
     def submit(self, path: Path, block: Block) -> Future[dict[float, Tensor] | SlideError]:
-        """The block's cells, by size."""
+        """The result is the block's cells, by size."""
         return self._threads.submit(self._load, path, block)
 
     def _take_buffer(self) -> None:

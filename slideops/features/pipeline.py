@@ -1,4 +1,4 @@
-"""One pipeline across all slides: survey → decode blocks → cut cells → encode batches → write.
+"""One pipeline runs across all slides: survey → decode blocks → cut cells → encode batches → write.
 
 Each stage is a generator that runs a little ahead of the next, so readers and the encoder are both kept busy,
 batches span small slides, and memory is bounded by the look-ahead alone. Each encoder fills batches of its own, and a

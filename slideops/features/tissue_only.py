@@ -20,7 +20,9 @@ from ..utils.logging import tracked
 from .hdf5 import FeatureWriter
 from .store import Embedded, Store
 
-_SAMPLED_CELLS, _PX, _OCTAVES = 12, 224, 5
+_SAMPLED_CELLS = 12
+_PX = 224
+_OCTAVES = 5
 
 
 class TissueOnly:

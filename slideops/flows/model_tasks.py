@@ -1,4 +1,4 @@
-"""A data version's slides, made ready for one plan."""
+"""These tasks make a data version's slides ready for one plan, and train on them."""
 
 import json
 import tempfile

@@ -35,7 +35,8 @@ def retrain(folder: Path, recipe: str | None = None, scheduled: bool = False) ->
     """Validate, version, embed, search, register, promote."""
     study = Study.open(folder)
     name = recipe or study.settings.recipe
-    chosen, registry = study_recipe(study, name), Registry(study)
+    chosen = study_recipe(study, name)
+    registry = Registry(study)
     with study.exclusive():
         with Cluster(study) as cluster:
             dataset = validate_and_version(study, scheduled)

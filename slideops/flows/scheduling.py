@@ -1,4 +1,4 @@
-"""The flows that run on a schedule, and the process in which one run of them takes place."""
+"""These flows run on a schedule, each run in a process of its own."""
 
 import asyncio
 import logging
@@ -35,10 +35,11 @@ def serve_schedules(study: Study, port: int) -> None:
 
 
 def timetable(study: Study) -> dict[str, tuple[str, datetime]]:
-    """Each flow that has a cron line, with that line and its next time."""
+    """Return each flow that has a cron line, with that line and its next time."""
     from prefect.server.schemas.schedules import CronSchedule
 
-    schedule, found = study.settings.schedule, dict[str, tuple[str, datetime]]()
+    schedule = study.settings.schedule
+    found = dict[str, tuple[str, datetime]]()
     if schedule.timezone not in available_timezones():
         raise SlideopsError(f"schedule.timezone in study.yaml is '{schedule.timezone}'. Use a name like Europe/Paris.")
     for name, key, cron in ((RETRAIN, "retrain", schedule.retrain), (SCORE, "score", schedule.score)):

@@ -45,7 +45,9 @@ def score(
 def score_inbox(folder: Path) -> None:
     """Score the inbox's new slides with the champion. The run fails if any of them does, so that someone looks."""
     study = Study.open(folder)
-    inbox, registry, failures = Inbox(study), Registry(study), 0
+    inbox = Inbox(study)
+    registry = Registry(study)
+    failures = 0
     if not (champion := registry.champion_number()):
         log.warning("The study has no champion yet, so the inbox waits.")
         return

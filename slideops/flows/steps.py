@@ -1,4 +1,4 @@
-"""What the flows share."""
+"""All the flows share these helpers."""
 
 import functools
 import json
@@ -65,6 +65,6 @@ def study_flow(function: Callable[P, R]) -> Flow[P, R]:
 
 
 def publish(key: str, heading: str, lines: list[str]) -> None:
-    """An artifact of the flow run. The lines are indented as code, so that users' text stays text."""
+    """Make an artifact of the flow run. The lines are indented as code, so that users' text stays text."""
     body = "\n".join(f"    {part}" for line in lines[:500] for part in line.splitlines())
     create_markdown_artifact(f"# {heading}\n\n{readable(body)}", key=key)

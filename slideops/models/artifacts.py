@@ -1,4 +1,4 @@
-"""What each training run keeps among its artifacts: its plan, and its out-of-fold predictions as tables."""
+"""Each training run keeps its plan among its artifacts, and its out-of-fold predictions as tables."""
 
 import json
 from collections.abc import Sequence

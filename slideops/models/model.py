@@ -1,4 +1,4 @@
-"""A trained model, and the folder of plain files that holds it. Nothing in it is pickled."""
+"""A trained model is a folder of plain files. Nothing in it is pickled."""
 
 import hmac
 import json

@@ -11,7 +11,7 @@ Aggregation = Literal["mean", "vote", "share", "cluster"]
 
 
 class TuningParams(Settings):
-    """Of every method that trains a ResNet."""
+    """Every method that trains a ResNet has these."""
 
     train: Literal["last_stage", "all"] = "last_stage"
     px: int = Field(224, ge=32, le=2048)  # the side of what the network sees

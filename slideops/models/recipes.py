@@ -66,14 +66,14 @@ class Recipe(Settings):
 
     @cached_property
     def candidates(self) -> list[Params]:
-        """Complete and distinct. The first is `params` itself: the configuration that is fixed before any search."""
+        """They are complete and distinct. The first is `params` itself, which is fixed before any search."""
         changes = [dict(zip(grid, values, strict=True)) for grid in self.search for values in product(*grid.values())]
         checked = (METHODS[self.method].check(self.params | change) for change in [{}, *changes])
         return [candidate.model_dump(mode="json") for candidate in {c.model_dump_json(): c for c in checked}.values()]
 
     @cached_property
     def embedding(self) -> FeatureSettings:
-        """The features to store: `features`, at the cell sizes that the candidates use."""
+        """These are the features to store: `features`, at the cell sizes that the candidates use."""
         sizes = [candidate["cell_um"] for candidate in self.candidates if "cell_um" in candidate]
         return FeatureSettings.model_validate(self.features.model_dump() | {"cell_um": sizes or self.features.cell_um})
 

@@ -1,4 +1,4 @@
-"""Where each service is: the tool's usual variable, else study.yaml, else this machine."""
+"""A service is where the tool's usual variable says, or else where study.yaml says, or else on this machine."""
 
 import os
 import re
@@ -49,7 +49,7 @@ def artifact_store(study: Study, mlflow: str) -> str | None:
 
 
 def with_driver(uri: str) -> str:
-    """The one that slideops's `postgres` extra installs, which is not SQLAlchemy's default."""
+    """Name the one that slideops's `postgres` extra installs, which is not SQLAlchemy's default."""
     return re.sub(r"^postgres(ql)?://", "postgresql+psycopg2://", uri)
 
 

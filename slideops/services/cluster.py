@@ -1,4 +1,4 @@
-"""The machines that Ray offers, and work that is spread over them."""
+"""Work is spread over the machines that Ray offers."""
 
 import math
 import tempfile
@@ -44,7 +44,7 @@ class Cluster:
 
     @cached_property
     def nodes(self) -> list[dict[str, float]]:
-        """The resources of each node that can work."""
+        """These are the resources of each node that can work."""
         self._stack.enter_context(joined(self.address) if self.address else private_ray())
         import ray
 
@@ -68,12 +68,14 @@ class Cluster:
 
     def spread(self, work: Callable[[S, Sequence[T]], list[R]], shared: S, items: Sequence[T]) -> Iterator[R]:
         """Chunks of the items go to whole machines. Ray repeats the chunks of a node that is lost."""
-        cores, size = self.cores_per_machine, min(_LARGEST_CHUNK, math.ceil(len(items) / self.machines))
+        cores = self.cores_per_machine
+        size = min(_LARGEST_CHUNK, math.ceil(len(items) / self.machines))
         import ray
 
         # Each chunk on a GPU gets a new process, as one that has used CUDA cannot move to another GPU.
         remote: Any = ray.remote(num_cpus=cores, num_gpus=int(self.has_gpus))(_work_on)
-        common, done = ray.put(self.stager.stage([shared])), Counter[str]()
+        common = ray.put(self.stager.stage([shared]))
+        done = Counter[str]()
         chunks = (self.stager.stage(items[start : start + size], once=True) for start in range(0, len(items), size))
         for chunk, task in prefetch(((c, remote.remote(work, common, c, cores)) for c in chunks), 2 * self.machines):
             with plain_errors():
@@ -87,7 +89,7 @@ class Cluster:
 
 
 def node_cache() -> Path:
-    """Where a node keeps the weights and features that it has been sent."""
+    """A node keeps here the weights and features that it has been sent."""
     return user_cache_path("slideops") / "parcels"
 
 

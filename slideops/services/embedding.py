@@ -1,4 +1,4 @@
-"""Embedding on this machine or, with a Ray address, on every node."""
+"""Slides are embedded on this machine or, with a Ray address, on every node."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from .cluster import Cluster
 
 
 def embed_dataset(slides: Sequence[Slide], store: Store, cluster: Cluster) -> list[Embedded]:
-    """For slides whose digest and scale are known, so that the stored ones are not even opened."""
+    """Each slide's digest and scale must be known, so that the stored ones are not even opened."""
     results = {slide: store.find(slide, slide.mpp or 0, store.settings.cell_um) for slide in slides}
     if missing := [slide for slide, result in results.items() if result is None]:
         fresh = _on_nodes(missing, store, cluster) if cluster.address else embed(missing, store)

@@ -19,7 +19,8 @@ def translating_errors(folder: Path | None = None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        told, again = traceback.format_exc(), "and run again: finished work is kept."
+        told = traceback.format_exc()
+        again = "and run again: finished work is kept."
         if redacted(told) != told:  # libraries quote addresses, passwords included, and Prefect records every cause
             raise SlideopsError(redacted(str(error))) from None
         if isinstance(error, SlideopsError):

@@ -1,4 +1,4 @@
-"""A study's own Prefect server, on loopback."""
+"""Each study runs its own Prefect server, on loopback, unless it names another."""
 
 import os
 import secrets
@@ -37,7 +37,7 @@ class Server:
 
     @property
     def environment(self) -> dict[str, str]:
-        """For another process to use it."""
+        """With these, another process can use it."""
         own = {"PREFECT_API_AUTH_STRING": self.password, "PREFECT_API_KEY": ""} if self.password else {}
         return {"PREFECT_API_URL": self.url, **own}
 

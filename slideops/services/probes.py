@@ -1,4 +1,4 @@
-"""Asks a service whether it is there, changing nothing. Each probe returns what it found, or raises."""
+"""A probe asks a service whether it is there, and changes nothing. Each probe returns what it found, or raises."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""Ends the servers that slideops started, however slideops itself ends, `kill -9` included.
+"""The servers that slideops started are ended however slideops itself ends, `kill -9` included.
 
 They inherit a unique variable. A watcher waits for its parent's pipe to close, and kills whatever carries it.
 """
@@ -41,7 +41,7 @@ def cleaned_up(under: str = "/tmp") -> Iterator[Cleanup]:
 
 @contextmanager
 def scratch_space() -> Iterator[None]:
-    """For a whole process: its temporary files, which hold models and features, do not outlive it."""
+    """Wrap a whole process, so that its temporary files, which hold models and features, do not outlive it."""
     with cleaned_up(before := tempfile.gettempdir()) as cleanup:
         tempfile.tempdir = str(cleanup.folder)
         try:
@@ -51,7 +51,7 @@ def scratch_space() -> Iterator[None]:
 
 
 def spare_children() -> None:
-    """For a marked process whose children end by themselves: git, if killed, would leave its index locked."""
+    """Let this process's children end by themselves: git, if killed, would leave its index locked."""
     os.environ.pop(_MARK, None)
 
 

@@ -1,4 +1,4 @@
-"""Joining the Ray cluster that is named, or starting a private one on this machine."""
+"""A session joins the Ray cluster that is named, or starts a private one on this machine."""
 
 import logging
 import os

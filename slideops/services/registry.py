@@ -1,4 +1,4 @@
-"""A study's MLflow experiment and registered model."""
+"""The registry is a study's MLflow experiment and registered model."""
 
 import os
 import shutil
@@ -67,12 +67,12 @@ class Registry:
         return int(number) if number else None
 
     def versions(self) -> list[ModelVersion]:
-        """Newest first."""
+        """The newest comes first."""
         found = self.client.search_model_versions(f"name = '{self.name}'")
         return sorted(found, key=lambda version: -int(version.version))
 
     def version(self, name: str) -> ModelVersion:
-        """By its number or an alias, bare or as a `models:/` URI."""
+        """Find one by its number or an alias, bare or as a `models:/` URI."""
         name = name.removeprefix(f"models:/{self.name}").lstrip("/@")
         number = model.aliases.get(name, name) if (model := self.model) else name
         if model and str(number).isdecimal():
@@ -99,7 +99,7 @@ class Registry:
         return self.client.create_model_version(self.name, source, run_id, tags)
 
     def artifact(self, version: ModelVersion, name: str) -> Path:
-        """A file or folder of the version's run: where it lies, or else downloaded once."""
+        """Return a file or folder of the version's run: where it lies, or else downloaded once."""
         uri = f"{str(version.source).removesuffix(MODEL_FOLDER)}{name}"
         if stored := local_path(uri):
             if not stored.exists():
@@ -114,8 +114,9 @@ class Registry:
 
     @cached_property
     def experiment(self) -> str:
-        """The id of the one that takes new runs."""
-        settings, client = self._study.settings, self.client
+        """This is the id of the one that takes new runs."""
+        settings = self._study.settings
+        client = self.client
         tags = {_STUDY_ID: settings.id or "", _ARTIFACTS: settings.services.artifacts or ""}
         with self.lock("mlflow"):
             if experiment := client.get_experiment_by_name(self.name):
@@ -133,7 +134,8 @@ def prepare_database(database: Path, study: Study) -> Path:
     """Return the file to open. MLflow writes to any database that it opens, so a read-only study's is copied."""
     inside = database.is_relative_to(study.root)
     if inside and not study.writable:
-        original, database = database, study.scratch / database.name
+        original = database
+        database = study.scratch / database.name
         for file, copy in ((original, database), (study.work / _LOCATION, study.scratch / _LOCATION)):
             if file.exists():
                 shutil.copyfile(file, copy)
@@ -145,7 +147,7 @@ def prepare_database(database: Path, study: Study) -> Path:
 
 
 def _create(database: Path) -> None:
-    """Whole or not at all."""
+    """The database appears whole or not at all."""
     from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
 
     with atomic_write(database) as partial:

@@ -1,4 +1,4 @@
-"""S3, through s3fs and botocore's own credentials and endpoint. No client is made unless an address was given."""
+"""S3 is reached through s3fs, with botocore's credentials. No client is made unless an address was given."""
 
 import errno
 import os
@@ -31,7 +31,7 @@ def objects_under(folder: str, recursive: bool = True) -> list[Object]:
 
 
 def objects_at(uri: str) -> list[Object]:
-    """The object of that name, or else all those in the folder of that name."""
+    """Return the object of that name, or else all those in the folder of that name."""
     # Where a rule forbids listing a name, S3 denies a missing object of that name rather than say that it is missing.
     with _reaching(uri) as s3, suppress(FileNotFoundError, PermissionError):
         if not uri.endswith("/") and (info := s3.info(uri))["type"] == "file":

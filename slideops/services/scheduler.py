@@ -36,7 +36,7 @@ _UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 
 
 def serve(study: Study, server: Server, crons: Mapping[str, str], command: Sequence[str]) -> NoReturn:
-    """Until interrupted. `command` is given a flow's name and a run's id, and carries that run out."""
+    """Serve until interrupted. `command` is given a flow's name and a run's id, and carries that run out."""
     with get_client(sync_client=True) as client:
         deployments = [_Deployment.create(client, study, flow, cron) for flow, cron in crons.items()]
         try:
@@ -74,7 +74,8 @@ class _Deployment:
 
     @classmethod
     def create(cls, client: SyncPrefectClient, study: Study, flow: str, cron: str) -> "_Deployment":
-        name, timezone = study.settings.name, study.settings.schedule.timezone
+        name = study.settings.name
+        timezone = study.settings.schedule.timezone
         schedule = DeploymentScheduleCreate(schedule=CronSchedule(cron=cron, timezone=timezone), active=True)
         made = client.create_deployment(client.create_flow_from_name(flow), name, schedules=[schedule], paused=False)
         return cls(client, name, flow, made)
@@ -88,7 +89,7 @@ class _Deployment:
             self._conclude(run, "it was killed")
 
     def claim(self) -> FlowRun | None:
-        """The latest run that is due. It does the work of any before it."""
+        """Claim the latest run that is due. It does the work of any before it."""
         while len(due := self.client.get_scheduled_flow_runs_for_deployments([self.id], datetime.now(UTC))) > 1:
             for missed in due[:-1]:
                 skipped: State[None] = Cancelled(name="Skipped", message="A later run does its work.")
@@ -138,7 +139,7 @@ class _Deployment:
 
 
 def call_webhook(text: str, **details: str) -> None:
-    """If SLIDEOPS_WEBHOOK names one. Its address is a secret, so no log names it."""
+    """Call the one that SLIDEOPS_WEBHOOK names, if any. Its address is a secret, so no log names it."""
     if url := os.environ.get("SLIDEOPS_WEBHOOK"):
         body = json.dumps({"text": redacted(text), **details}).encode()
         try:

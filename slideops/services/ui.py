@@ -1,4 +1,4 @@
-"""The MLflow UI on a study."""
+"""The MLflow UI is served on a study."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""A model folder as an MLflow model that needs no slideops: it carries the code that it was saved with."""
+"""A model is packaged for MLflow with the code that it was saved with, so that it needs no slideops."""
 
 import shutil
 import tempfile

@@ -1,4 +1,4 @@
-"""Registered models, as this release sees them: through the plain interface of the code that each one carries."""
+"""This release sees a registered model through the plain interface of the code that the model carries."""
 
 import json
 import sys
@@ -108,7 +108,7 @@ class RegisteredModel:
 
     @contextmanager
     def loaded(self) -> Iterator[Scorer]:
-        """As MLflow would load it, were MLflow not to take a `%25` in its path for a `%`."""
+        """Load it as MLflow would load it, were MLflow not to take a `%25` in its path for a `%`."""
         try:
             flavour = yaml.safe_load((self.folder / "MLmodel").read_bytes())["flavors"]["python_function"]
             if (code := str(self.folder / flavour["code"])) not in sys.path:

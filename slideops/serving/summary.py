@@ -1,4 +1,4 @@
-"""A batch as a whole: its counts, its drift from the training data and, given labels, its accuracy."""
+"""A summary gives a batch's counts, its drift from the training data and, given labels, its accuracy."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -57,7 +57,8 @@ def summarise(
     scored = [record for record in records if record.scored]
     cases = patients if model.manifest["by_patient"] else records
     labelled = [record for record in cases if record.label and not record.in_training]
-    metrics, bounds = None, {}
+    metrics = None
+    bounds = {}
     if known := [record for record in labelled if record.scored]:
         target = model.target.widened([record.label for record in known])
         predictions = predictions_in(known, target, [patient_key(own.patient_id) or own.slide_id for own in known])
@@ -88,7 +89,8 @@ def summarise(
 def _drift(records: Sequence[Record], model: RegisteredModel) -> Drift:
     from scipy.special import bdtrc
 
-    unfamiliar, calls = sum(record.unfamiliar for record in records), Counter(record.prediction for record in records)
+    unfamiliar = sum(record.unfamiliar for record in records)
+    calls = Counter(record.prediction for record in records)
     drifted = bool(unfamiliar and bdtrc(unfamiliar - 1, len(records), _USUALLY_UNFAMILIAR) <= _DRIFT_P)
     batch = {
         name: np.median([record.info[name] for record in records], axis=0).tolist()

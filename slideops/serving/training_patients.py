@@ -1,4 +1,4 @@
-"""Whether a model trained on a slide or a patient. Only its own study, which has the secret of its marks, can tell."""
+"""Only a model's own study, which has the secret of its marks, can tell whether it trained on a slide or a patient."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -15,7 +15,7 @@ from .registered_model import RegisteredModel
 
 
 class _Unkeyed(Marker):
-    """The marks of a model of format 1."""
+    """These are the marks of a model of format 1."""
 
     def patient(self, patient_id: str) -> str:
         return digest_of("patient", name_key(patient_id))
@@ -26,7 +26,8 @@ class _Unkeyed(Marker):
 
 class TrainingPatients:
     def __init__(self, model: RegisteredModel, study: Study) -> None:
-        self._study, self._manifest = study, model.manifest
+        self._study = study
+        self._manifest = model.manifest
         self._marks = set(model.manifest["trained_on"])
 
     @property
@@ -34,7 +35,7 @@ class TrainingPatients:
         return self._marker is not None
 
     def among(self, slides: Iterable[tuple[str, str]]) -> list[bool]:
-        """For each slide's digest and patient, whether the model trained on it or on any slide of that patient."""
+        """For each slide's digest and patient, tell whether the model trained on it or on any slide of that patient."""
         slides = list(slides)
         if not (marker := self._marker):
             return [False] * len(slides)

@@ -1,4 +1,4 @@
-"""From files and folders to slides, with every file accounted for."""
+"""Slides are found among files and folders, and every file is accounted for."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ class Found:
 
 
 def find_slides(sources: Iterable[Path]) -> Found:
-    """The slides that are named, or lie anywhere under the folders that are. Two of them may have one id."""
+    """Find the slides that are named, or lie anywhere under the folders that are. Two of them may have one id."""
     named = [source.absolute() for source in sources]
     for source in named:
         if not source.exists():
@@ -47,7 +47,7 @@ def _placed(slide: Slide, folders: tuple[str, ...]) -> Slide:
 
 
 def slides_in(sources: Sequence[Path], mpp: float | None) -> list[Slide]:
-    """For a command that is given slides: there must be some, and `mpp` is for those that state no scale."""
+    """There must be some, and `mpp` is for those that state no scale."""
     found = find_slides(sources)
     refuse_clashes(found.slides)
     if not found.slides:
@@ -64,7 +64,8 @@ def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide
         return list(slides)
     if not folder.is_dir():
         raise SlideopsError(f"The annotation folder {folder} does not exist. Check the path.")
-    files, slides = annotation_files(folder), list(slides)
+    files = annotation_files(folder)
+    slides = list(slides)
     # A file named exactly after one slide is not also taken for another whose name differs in case.
     unclaimed: dict[str, list[Path]] = defaultdict(list)
     for name in sorted(files.keys() - {slide.slide_id for slide in slides}):
@@ -79,7 +80,7 @@ def with_annotations(slides: Iterable[Slide], folder: Path | None) -> list[Slide
 
 
 def annotation_files(folder: Path) -> dict[str, list[Path]]:
-    """By the id of the slide that they are named after."""
+    """Group them by the id of the slide that they are named after."""
     files = defaultdict(list)
     for file in walk(folder.absolute()):
         if file.suffix.lower() in ANNOTATIONS:
@@ -95,7 +96,7 @@ def refuse_clashes(slides: list[Slide]) -> None:
 
 
 def companions_of(file: Path) -> tuple[Path, ...]:
-    """The files that hold the pixels of formats whose main file is only an index."""
+    """Return the files that hold the pixels of formats whose main file is only an index."""
     match file.suffix.lower():
         case ".mrxs" if file.with_suffix("").is_dir():
             return tuple(walk(file.with_suffix("")))
@@ -107,7 +108,7 @@ def companions_of(file: Path) -> tuple[Path, ...]:
 
 
 def dicom_slides(files: list[Path]) -> list[Slide]:
-    """One slide for each series. It takes its folder's name when it has the folder to itself."""
+    """Make one slide for each series. It takes its folder's name when it has the folder to itself."""
     slides: list[Slide] = []
     wanted = set(files)
     for folder in dict.fromkeys(file.parent for file in files):

@@ -1,4 +1,4 @@
-"""The cells of a slide: squares sized in microns, laid over its tissue."""
+"""The cells of a slide are squares, sized in microns and laid over its tissue."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _BLOCK_PX = 3584  # 16 cells of 224 px, and a whole number of 256 px tiles
 
 @dataclass(frozen=True)
 class Layout:
-    """The grids that are wanted. All are cut from the view that suits the smallest cell."""
+    """A layout says which grids are wanted. All are cut from the resolution that suits the smallest cell."""
 
     cell_um: tuple[float, ...] = (112.0,)
     cell_px: int = 224  # what the smallest cell is resampled to
@@ -30,11 +30,11 @@ class Layout:
 
 @dataclass(frozen=True)
 class Grid:
-    """Tissue cells, in the order of the blocks in which they are read."""
+    """A grid holds tissue cells, in the order of the blocks in which they are read."""
 
     resolution: Resolution
-    side: int  # in pixels of the view
-    corners: NDArray[np.int64]  # x, y in pixels of the view
+    side: int  # in pixels that are read
+    corners: NDArray[np.int64]  # x, y in pixels that are read
     places: NDArray[np.int64]  # row, column
     blocks: NDArray[np.int64]  # the block of each cell, ascending
 
@@ -43,7 +43,7 @@ class Grid:
 
     @property
     def coords(self) -> NDArray[np.int64]:
-        """x, y at level 0."""
+        """These are x, y at level 0."""
         return np.asarray(np.rint(self.corners * self.resolution.downsample), np.int64)
 
     @property
@@ -68,7 +68,8 @@ def lay_grids(
     sides = {um: round(side * um / smallest) for um in layout.cell_um}
     block = max(1, _BLOCK_PX // max(sides.values())) * max(sides.values())
     sums = cv2.integral(mask.view(np.uint8))
-    extent, to_mask = resolution.cover(reader.bounds), resolution.downsample / overview.downsample
+    extent = resolution.cover(reader.bounds)
+    to_mask = resolution.downsample / overview.downsample
     return {
         um: _tissue_cells(resolution, extent, side, max(1, round(side * (1 - layout.overlap))), block, sums, to_mask)
         for um, side in sides.items()
@@ -76,7 +77,7 @@ def lay_grids(
 
 
 def widest_block(layout: Layout) -> int:
-    """No block of cells is wider or taller than this, in pixels of the view."""
+    """No block of cells is wider or taller than this, in the pixels that are read."""
     largest_side = math.ceil(2 * layout.cell_px * max(layout.cell_um) / min(layout.cell_um))
     return max(_BLOCK_PX, largest_side) + largest_side
 

@@ -1,4 +1,4 @@
-"""What `inspect` reports of a slide."""
+"""This is what `inspect` reports of a slide."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,16 +60,19 @@ def _overlay_of(slide: Slide, overlays: OwnFiles) -> Path:
 
 
 def _inspect(slide: Slide, layout: Layout, overlays: OwnFiles | None) -> Inspected:
-    """As much as can be told, even of a slide that cannot be used. Runs in a reader."""
-    reader, grid = open_reader(slide.path), None
+    """Tell as much as can be told, even of a slide that cannot be used. This runs in a reader."""
+    reader = open_reader(slide.path)
+    grid = None
     result = Inspected(slide.slide_id, width=reader.levels[0].width, height=reader.levels[0].height)
     try:
         result.mpp = resolve_mpp(slide, reader.mpp)
         overview = read_overview(slide, layout)
-        result.tissue_fraction, result.ink_fraction = overview.tissue_fraction, overview.ink_fraction
+        result.tissue_fraction = overview.tissue_fraction
+        result.ink_fraction = overview.ink_fraction
         try:
             found = survey(slide, layout, overview)
-            result.cells, result.sharpness = found.info.cells, found.info.sharpness
+            result.cells = found.info.cells
+            result.sharpness = found.info.sharpness
             grid = found.grids[min(found.grids)]
         finally:
             if overlays:
@@ -84,7 +87,8 @@ def _inspect(slide: Slide, layout: Layout, overlays: OwnFiles | None) -> Inspect
 
 def draw_overlay(slide: Slide, overview: Overview, grid: Grid | None, path: Path) -> None:
     picture = read_picture(slide.path, _OVERLAY_PX)
-    canvas, size = picture.pixels.copy(), picture.pixels.shape[1::-1]
+    canvas = picture.pixels.copy()
+    size = picture.pixels.shape[1::-1]
 
     def placed(points: NDArray[np.generic]) -> NDArray[np.int32]:
         return np.rint(picture.locate(points)).astype(np.int32)

@@ -1,4 +1,4 @@
-"""Which files count, and what their slides are called."""
+"""Names tell which files count, and what their slides are called."""
 
 import os
 import unicodedata
@@ -19,7 +19,7 @@ _OF_A_STUDY = ("study.yaml", "data.dvc", "data", "mlruns")
 
 
 def slide_id_of(name: str) -> str:
-    """A file's name without its slide suffix. Other dots are part of the id."""
+    """Return a file's name without its slide suffix. Other dots are part of the id."""
     suffix = next((s for s in SCANS + TIFFS + PHOTOS if name.lower().endswith(s)), "")
     return unicodedata.normalize("NFC", readable(name[: len(name) - len(suffix)]))
 
@@ -35,7 +35,8 @@ def walk(source: Path) -> Iterator[Path]:
         return
     passed_over = set[Path]()
     for top, folders, names in os.walk(source, onerror=_unreadable, followlinks=True):
-        folder, real = Path(top), Path(top).resolve()
+        folder = Path(top)
+        real = Path(top).resolve()
         passed_over |= {real, *_written_by_slideops(real)}
         folders[:] = [
             name for name in sorted(folders) if is_wanted(name) and (real / name).resolve() not in passed_over

@@ -1,4 +1,4 @@
-"""Pixels on demand, for pictures and for methods that learn from them. These run in a reader."""
+"""Pixels are read on demand, for pictures and for methods that learn from them. These functions run in a reader."""
 
 import math
 from dataclasses import dataclass
@@ -20,12 +20,12 @@ class Picture:
     box: Box  # the part of level 0 that it shows
 
     def locate(self, points: NDArray[Any]) -> NDArray[np.float64]:
-        """x, y at level 0 → x, y in the picture."""
+        """Turn x, y at level 0 into x, y in the picture."""
         return np.asarray((points - self.box[:2]) * np.divide(self.pixels.shape[1::-1], self.box[2:]))
 
 
 def read_picture(path: Path, longest_side: int) -> Picture:
-    """The scanned area, scaled down to fit. Never the slide's label or macro image."""
+    """Read the scanned area, scaled down to fit. The slide's label and macro image are never read."""
     reader = open_reader(path)
     downsample = max(1.0, max(reader.bounds[2:]) / longest_side)
     resolution = Resolution.nearest(reader, downsample)
@@ -36,7 +36,7 @@ def read_picture(path: Path, longest_side: int) -> Picture:
 
 
 def read_squares(path: Path, centres: NDArray[np.float64], side: float, px: int, angle: float = 0.0) -> Pixels:
-    """Squares of `side` level-0 pixels, turned by `angle` degrees about their centres and resampled to `px`."""
+    """Read squares of `side` level-0 pixels, turned by `angle` degrees about their centres and resampled to `px`."""
     reader = open_reader(path)
     resolution = Resolution.nearest(reader, side / px * 1.02)
     scale = side / resolution.downsample / px
@@ -54,7 +54,7 @@ def read_squares(path: Path, centres: NDArray[np.float64], side: float, px: int,
 
 
 def read_box(path: Path, box: Box, width: int, height: int) -> Pixels:
-    """A box of level 0, stretched to this size."""
+    """Read a box of level 0, stretched to this size."""
     reader = open_reader(path)
     resolution = Resolution.nearest(reader, math.sqrt(box.width * box.height / (width * height)))
     pixels = resolution.read(reader, resolution.cover(box))

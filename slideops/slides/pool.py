@@ -1,4 +1,4 @@
-"""Processes that read slides, so that a file which hangs or kills its reader fails alone."""
+"""Slides are read in separate processes, so that a file which hangs or kills its reader fails alone."""
 
 import os
 import subprocess

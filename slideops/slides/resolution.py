@@ -1,4 +1,4 @@
-"""A slide at one resolution: a pyramid level, shrunk by a power of two."""
+"""A resolution is a pyramid level, shrunk by a power of two."""
 
 import math
 from dataclasses import dataclass
@@ -15,18 +15,18 @@ _BAND_PIXELS = 16_000_000
 class Resolution:
     level: int
     shrink: int
-    downsample: float  # level-0 pixels in one pixel of the view
+    downsample: float  # level-0 pixels in one of its pixels
 
     @classmethod
     def nearest(cls, reader: Reader, downsample: float) -> "Resolution":
-        """The coarsest view that is at least this fine, or else level 0."""
+        """Return the coarsest that is at least this fine, or else level 0."""
         factors = [_downsample_of(reader, level) for level in range(len(reader.levels))]
         level = max((i for i, factor in enumerate(factors) if factor <= downsample), default=0)
         shrink = 2 ** max(0, math.floor(math.log2(downsample / factors[level])))
         return cls(level, shrink, factors[level] * shrink)
 
     def cover(self, box: Box) -> Box:
-        """A box of level 0, in this view's pixels."""
+        """Return a box of level 0 in this resolution's pixels."""
         x, y, width, height = (int(value / self.downsample) for value in box)
         return Box(x, y, max(width, 1), max(height, 1))
 
@@ -44,7 +44,7 @@ class Resolution:
         if by_tile == self.shrink:
             self._paste_tiles(canvas, reader, x, y, squares)
             return
-        # Tiles cannot be shrunk so far one by one, so a finer view is shrunk, in bands.
+        # Tiles cannot be shrunk so far one by one, so a finer resolution is shrunk, in bands.
         rest = self.shrink // by_tile
         finer = Resolution(self.level, by_tile, self.downsample / rest)
         rows = max(1, _BAND_PIXELS // (canvas.shape[1] * rest**2))
@@ -81,13 +81,13 @@ class Resolution:
 def _touched(
     tiles: NDArray[np.int64], size: int, starts: NDArray[np.int64], lengths: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
-    """Along one axis: which tiles (rows) each span (columns) overlaps."""
+    """Along one axis, tell which tiles (rows) each span (columns) overlaps."""
     edges = tiles[:, None] * size
     return (edges < starts + lengths) & (edges + size > starts)
 
 
 def _downsample_of(reader: Reader, level: int) -> float:
-    """Whole where it is meant to be: a level's size is rounded, so the ratio of sizes is slightly off."""
+    """It is whole where it is meant to be: a level's size is rounded, so the ratio of sizes is slightly off."""
     finest, this = reader.levels[0], reader.levels[level]
     ratio = (finest.width / this.width + finest.height / this.height) / 2
     whole = round(ratio)

@@ -1,4 +1,4 @@
-"""Memory into which reader processes decode blocks, and which the encoder's process shares."""
+"""Reader processes decode blocks into memory that the encoder's process shares."""
 
 import mmap
 import os
@@ -16,10 +16,11 @@ from .readers.opening import open_reader
 
 
 class SharedBuffers:
-    """Reused buffers in a nameless file, which a killed run cannot leave behind."""
+    """The buffers are reused, and lie in a nameless file, which a killed run cannot leave behind."""
 
     def __init__(self, count: int, side: int) -> None:
-        self.count, size = count, side * side * 3
+        self.count = count
+        size = side * side * 3
         self._offsets = iter(range(0, count * size, size))
         if sys.platform == "linux":
             self.file = os.memfd_create("buffers")
@@ -30,7 +31,7 @@ class SharedBuffers:
         self.memory = np.frombuffer(mmap.mmap(self.file, 0), np.uint8)
 
     def take(self) -> int:
-        """The offset of a buffer that nobody has yet."""
+        """Return the offset of a buffer that nobody has yet."""
         return next(self._offsets)
 
     def close(self) -> None:
@@ -42,7 +43,7 @@ def buffer_at(memory: NDArray[np.uint8], offset: int, box: Box) -> Pixels:
 
 
 def decode_block(path: Path, block: Block, file: int, offset: int) -> None:
-    """Runs in a reader."""
+    """This runs in a reader."""
     buffer = buffer_at(_mapped(file), offset, block.box)
     squares = np.concatenate(list(block.squares.values()))
     block.resolution.read_into(buffer, open_reader(path), block.box.x, block.box.y, squares)

@@ -1,4 +1,4 @@
-"""A slide's microns per pixel: taken from the table, the file or the user, and never guessed."""
+"""A slide's microns per pixel come from the table, the file or the user, and are never guessed."""
 
 import math
 import time
@@ -19,7 +19,7 @@ _PRINTER_DPI = (720, 1200, 1440, 2400, 4800)  # lower ones, such as a screen's 7
 
 @dataclass(frozen=True)
 class Slide:
-    """Where a slide is, and what its owner says of it. Nothing is opened."""
+    """It says where a slide is, and what its owner says of it. Nothing is opened."""
 
     slide_id: str
     path: Path
@@ -40,16 +40,16 @@ class Slide:
 
     @property
     def stamp(self) -> str:
-        """Changes when the files do, at no cost of reading them."""
+        """It changes when the files do, at no cost of reading them."""
         return digest_of(_statuses(self.files))
 
     @property
     def stated(self) -> tuple[object, ...]:
-        """Changes with whatever, beside its pixels, can change what is made of it."""
+        """It changes with whatever, beside its pixels, can change what is made of it."""
         return self.mpp, self.default_mpp, self.annotations and digest_of(_statuses([self.annotations]))
 
     def changed_within(self, seconds: float) -> bool:
-        """By the time of any change, which a copy that keeps the original's date cannot set back."""
+        """Go by the time of any change, which a copy that keeps the original's date cannot set back."""
         return seconds > 0 and any(time.time() - file.stat().st_ctime < seconds for file in self.files if file.exists())
 
     def relocated(self, move: Relocation) -> "Slide":
@@ -67,7 +67,7 @@ def _statuses(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
 
 @dataclass(frozen=True)
 class SlideInfo:
-    """What a survey finds. No header field or label image is among them, as those may name a patient."""
+    """This is what a survey finds. No header field or label image is among them, as those may name a patient."""
 
     width: int
     height: int

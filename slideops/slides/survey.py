@@ -1,4 +1,4 @@
-"""The first look at a slide: its scale, tissue, quality and cells."""
+"""A survey is the first look at a slide: its scale, tissue, quality and cells."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Survey:
 
 
 def identify(slide: Slide) -> tuple[Slide, float]:
-    """The slide with its digest, and its scale: what its features are filed under."""
+    """Return the slide with its digest, and its scale, under which its features are filed."""
     mpp = resolve_mpp(slide, open_reader(slide.path).mpp)
     return slide.with_digest(), mpp
 
@@ -31,7 +31,7 @@ class Examined(NamedTuple):
 
 
 def examine(slide: Slide, layout: Layout) -> Examined:
-    """All that validation asks of a slide."""
+    """Find all that validation asks of a slide."""
     overview = read_overview(slide, layout)
     info = survey(slide, layout, overview).info
     regions_of(slide)

@@ -1,4 +1,4 @@
-"""Finds one picture under two files, such as a JPEG and a PNG of it, even where one is resized, turned or mirrored."""
+"""Twins are one picture under two files, such as a JPEG and a PNG, even where one is resized, turned or mirrored."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,7 +51,7 @@ def _candidates(thumbnails: Sequence[str]) -> list[tuple[int, int, int]]:
 
 
 def _read_detail(path: Path) -> Grey:
-    """Runs in a reader."""
+    """This runs in a reader."""
     return _grey(read_picture(path, 4 * _DETAIL_PX).pixels, _DETAIL_PX)
 
 

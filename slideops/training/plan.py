@@ -1,4 +1,4 @@
-"""Everything that decides what a training run produces."""
+"""A plan holds everything that decides what a training run produces."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ from .trial import Job
 
 
 def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:
-    """With the study's own changes, its region, and its paths made absolute."""
+    """Return the recipe with the study's own changes and region, and with its paths made absolute."""
     settings: dict[str, Any] = load_recipe(name, study.settings.recipes, quick).model_dump()
     features, encoder = settings["features"], settings["features"]["encoder"]
     if features["region"] and features["region"] != study.settings.region_names:
@@ -119,7 +119,8 @@ def patient_folds(patient_ids: Sequence[str], strata: Sequence[object], count: i
     np.add.at(held, (patient_of, stratum_of), 1)
     held /= np.maximum(held.sum(axis=0), 1)
     shuffled = np.random.default_rng(seed).permutation(len(patients))
-    filled, fold_of = np.zeros((min(count, len(patients)), held.shape[1])), np.zeros(len(patients), np.int64)
+    filled = np.zeros((min(count, len(patients)), held.shape[1]))
+    fold_of = np.zeros(len(patients), np.int64)
     # The largest shares go first, each where its classes are scarcest.
     for patient in shuffled[np.argsort(-held[shuffled].max(axis=1).round(1), kind="stable")]:
         fold_of[patient] = np.argmin(filled @ held[patient] + 1e-9 * filled.sum(axis=1))

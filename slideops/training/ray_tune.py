@@ -1,4 +1,4 @@
-"""Runs the trials of a search on Ray Tune, and keeps each result as it arrives."""
+"""The trials of a search run on Ray Tune, and each result is kept as it arrives."""
 
 import math
 import tempfile
@@ -33,7 +33,8 @@ class _Dealer(Searcher):
 
     def __init__(self, halving: SuccessiveHalving) -> None:
         super().__init__()
-        self._halving, self._failed = halving, False
+        self._halving = halving
+        self._failed = False
         self._dealt: dict[str, Trial] = {}
 
     def suggest(self, trial_id: str) -> Any:
@@ -70,7 +71,8 @@ def run_on_tune(halving: SuccessiveHalving, cluster: Cluster) -> None:
     cores = cluster.cores_per_machine // sharing
     resources = {"cpu": cores, "gpu": cluster.has_gpus * (10_000 // sharing) / 10_000}
     staged = cluster.stager.stage([job])
-    (filesystem, scratch), name = _checkpoints(cluster, halving.folder), uuid.uuid4().hex
+    (filesystem, scratch) = _checkpoints(cluster, halving.folder)
+    name = uuid.uuid4().hex
     tuner = tune.Tuner(
         tune.with_resources(tune.with_parameters(_run_trial, staged=staged, cores=cores), resources),
         tune_config=tune.TuneConfig(
@@ -106,7 +108,7 @@ def _run_trial(config: dict[str, Any], staged: Staged[Job], cores: int) -> None:
 
 
 def _checkpoints(cluster: Cluster, folder: Path) -> tuple[Any, str]:
-    """Where trials leave their results. Arrow's own S3 client would ask AWS for the region of any server's bucket."""
+    """Trials leave their results here. Arrow's own S3 client would ask AWS for the region of any server's bucket."""
     if not cluster.storage:
         return LocalFileSystem(), str(folder / "tune")
     bucket = PyFileSystem(FSSpecHandler(s3.filesystem()))

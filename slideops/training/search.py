@@ -1,4 +1,4 @@
-"""A search and its outcome, recorded as MLflow runs."""
+"""A search and its outcome are recorded as MLflow runs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,7 +43,7 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
 
 
 def _names(trials: Sequence[Trial]) -> list[str]:
-    """By the settings that the search varies."""
+    """Name them by the settings that the search varies."""
     varied = [key for key in trials[0].params if len({repr(trial.params.get(key)) for trial in trials}) > 1][:4]
     return [
         " ".join(f"{key}={trial.params.get(key)}".removesuffix(".0") for key in varied) or "trial" for trial in trials
@@ -51,7 +51,7 @@ def _names(trials: Sequence[Trial]) -> list[str]:
 
 
 def search(job: Job, candidates: Sequence[Params], folder: Path, cluster: Cluster) -> list[Trial]:
-    """One trial for each candidate. The first is the fixed configuration, and is always finished."""
+    """Return one trial for each candidate. The first is the fixed configuration, and is always finished."""
     halving = SuccessiveHalving(job, candidates, folder)
     if waiting := halving.waiting():
         advance("Training", *halving.progress())

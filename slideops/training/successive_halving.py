@@ -18,7 +18,9 @@ _FINALISTS = 3  # one in this many, and a search of no more than this many stops
 
 class SuccessiveHalving:
     def __init__(self, job: Job, candidates: Sequence[Params], folder: Path) -> None:
-        self.job, self.candidates, self.folder = job, candidates, folder
+        self.job = job
+        self.candidates = candidates
+        self.folder = folder
         self._full = [Trial(params, folder / f"full-{index}") for index, params in enumerate(candidates)]
         tried_briefly = candidates if len(candidates) > _FINALISTS and job.method_with(candidates[0]).rounds > 1 else []
         self._short = [
@@ -28,7 +30,7 @@ class SuccessiveHalving:
 
     @property
     def settled(self) -> bool:
-        """Whether every trial that will be needed is known."""
+        """It says whether every trial that will be needed is known."""
         return all(trial.done for trial in self._short)
 
     def waiting(self) -> list[Trial]:
@@ -41,7 +43,7 @@ class SuccessiveHalving:
         return done, done + len(self.waiting()) + (0 if self.settled else self._places)
 
     def results(self) -> list[Trial]:
-        """The longest trial of each candidate."""
+        """Return the longest trial of each candidate."""
         return [trial if index in self._finalists else self._short[index] for index, trial in enumerate(self._full)]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""MLflow runs: one parent for a search, and a child for each trial, all with the same names for the same things."""
+"""A search has one parent run in MLflow, and a child for each trial, all with the same names for the same things."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""One candidate, cross-validated: what a trial does, and what it leaves."""
+"""A trial cross-validates one candidate."""
 
 import math
 import time
@@ -81,7 +81,7 @@ class Trial:
 
     @property
     def history(self) -> Scores:
-        """round, case, class: out of fold."""
+        """These are the out-of-fold scores by round, case and output."""
         return np.asarray(self.results["history"])
 
     @property
@@ -98,12 +98,13 @@ class Trial:
 
 
 def fit_trial(job: Job, params: Params, short: bool, cores: int, folder: Path, **where: Any) -> Scores:
-    """Writes into `folder` what a Trial reads, and returns the last scores."""
+    """Write into `folder` what a Trial reads, and return the last scores."""
     from safetensors.torch import save_file
 
     from ..features.encoders.device import threads
 
-    started, method = time.perf_counter(), job.method_with(params)
+    started = time.perf_counter()
+    method = job.method_with(params)
     rounds = math.ceil(method.rounds / _SHORT_SHARE) if short else method.rounds
     with threads(cores):
         history = np.stack(list(islice(method.fit(job.cases, job.folds), rounds)))

@@ -1,4 +1,4 @@
-"""Writing files so that no reader ever sees half of one, and no two writers meet."""
+"""Files are written so that no reader ever sees half of one, and no two writers meet."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def flush(path: Path) -> None:
-    """A file, or all those in a folder, to the disk: after a power cut a name could otherwise stand for no content."""
+    """Put a file, or a folder's files, on the disk. After a power cut a name could otherwise stand for no content."""
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
         with file.open("rb") as opened:
             os.fsync(opened.fileno())
@@ -60,7 +60,7 @@ def sweep_partials(folder: Path) -> None:
 
 @contextmanager
 def try_lock(lock: Path, if_taken: str) -> Iterator[None]:
-    """Refuses rather than waits. The system frees the lock of a killed run."""
+    """Refuse rather than wait. The system frees the lock of a killed run."""
     from filelock import FileLock, Timeout
 
     try:
@@ -87,7 +87,7 @@ def require_room(folder: Path, size: int, purpose: str, otherwise: str) -> None:
 
 
 def file_name(text: str) -> str:
-    """A user's id as one path component: as typed, unless a file system would read it otherwise."""
+    """Return a user's id as one path component: as typed, unless a file system would read it otherwise."""
     name = "".join(quote(c, safe="") if c in '/\\%:*?"<>|' or c < " " else c for c in text)
     if name.startswith("."):
         name = f"%2E{name[1:]}"

@@ -1,4 +1,4 @@
-"""Naming things by their content."""
+"""Things are named by their content."""
 
 import json
 from collections.abc import Iterable

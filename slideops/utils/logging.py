@@ -1,4 +1,4 @@
-"""What slideops tells its user, through `logging`, so that whoever calls decides how it is shown."""
+"""slideops speaks to its user through `logging`, so that whoever calls decides how it is shown."""
 
 import logging
 from collections import defaultdict
@@ -9,7 +9,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_MANY, _NAMED = 5, 20
+_MANY = 5
+_NAMED = 20
 
 # Named in full, since a registered model carries this package under another name.
 log = logging.getLogger("slideops")
@@ -20,7 +21,7 @@ _LIBRARIES = ("prefect", "prefect._internal", "EventsWorker", "APILogWorker", "m
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """For small inner work, whose progress and rate would only confuse."""
+    """Wrap small inner work, whose progress and rate would only confuse."""
     level = log.level
     log.setLevel(logging.WARNING)
     try:
@@ -40,7 +41,7 @@ def tracked(task: str, results: Iterable[T], of: Collection[object]) -> Iterator
 
 
 def grouped(remarks: Iterable[tuple[str, str]]) -> list[str]:
-    """A line for each name and its message, but one for them all where many share the message."""
+    """Return a line for each name and its message, but one for them all where many share the message."""
     names = defaultdict(list)
     for name, message in remarks:
         names[message].append(name)

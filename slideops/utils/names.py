@@ -1,4 +1,4 @@
-"""Ids and names as people type them."""
+"""People type one id or name in many ways, and these keys tell which are the same."""
 
 import re
 import unicodedata
@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 
 def name_key(text: str) -> str:
-    """Equal for names that differ only in case, spacing or Unicode form."""
+    """It is equal for names that differ only in case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def patient_key(text: str) -> str:
-    """Equal for the forms that typing and spreadsheets give one id: `P07`, `P 07` and `p-7`; `7`, `7.0` and `0007`."""
+    """It is equal for the forms that one id is typed or saved in: `P07`, `P 07` and `p-7`; `7`, `7.0` and `0007`."""
     compact = name_key(text).replace(" ", "")
     whole = re.sub(r"^(\d+)[.,]0+$", r"\1", compact)
     ungrouped = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", whole)
@@ -20,12 +20,12 @@ def patient_key(text: str) -> str:
 
 
 def readable(name: str) -> str:
-    """A file's name as text that can be stored. A byte that is not UTF-8 is shown as `%E9`, and never guessed at."""
+    """Return a file's name as text that can be stored. A byte that is not UTF-8 is shown as `%E9`."""
     return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
 
 
 def label_key(text: str) -> str:
-    """Equal for spellings of one class: `Tumor` and `tumor `, `1` and `1.0`, `non-tumor` and `non tumor`."""
+    """It is equal for spellings of one class: `Tumor` and `tumor `, `1` and `1.0`, `non-tumor` and `non tumor`."""
     tidy = tidy_label(unicodedata.normalize("NFKC", text)).casefold().removesuffix(".")
     return re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", tidy)
 

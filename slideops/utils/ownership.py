@@ -1,4 +1,4 @@
-"""Which files slideops wrote in a folder that it shares with its user, so that it replaces and removes no others."""
+"""In a folder that it shares with its user, slideops replaces and removes only the files that it wrote."""
 
 import json
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Pages that load nothing, and on which users' text stays text."""
+"""Pages load nothing, and on them users' text stays text."""
 
 from functools import cache
 from pathlib import Path
@@ -20,7 +20,7 @@ _METRICS = {
 
 @cache
 def templates_beside(module_file: str) -> Environment:
-    """Those in `templates` next to the module, and the shared ones."""
+    """Load those in `templates` next to the module, and the shared ones."""
     loader = FileSystemLoader([Path(file).with_name("templates") for file in (module_file, __file__)])
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.globals["metric_names"] = _METRICS

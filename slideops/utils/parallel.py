@@ -1,4 +1,4 @@
-"""Keeping every core busy."""
+"""These helpers keep every core busy, within the machine's limits."""
 
 import gc
 import os
@@ -17,7 +17,7 @@ def usable_cores() -> int:
 
 
 def usable_memory(system: Path = Path("/")) -> int:
-    """The machine's bytes, or fewer where a container or a cluster's job has a limit."""
+    """Return the machine's bytes, or fewer where a container or a cluster's job has a limit."""
     import psutil
 
     limits = [psutil.virtual_memory().total, *_cgroup_limits(system)]
@@ -27,7 +27,7 @@ def usable_memory(system: Path = Path("/")) -> int:
 
 
 def _cgroup_limits(system: Path) -> Iterator[int]:
-    """Those of this process's group and of each group above it, in either version of cgroups."""
+    """Yield those of this process's group and of each group above it, in either version of cgroups."""
     membership = system / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, name = line.split(":", 2)
@@ -40,7 +40,7 @@ def _cgroup_limits(system: Path) -> Iterator[int]:
 
 
 def prefetch(items: Iterable[T], count: int) -> Iterator[T]:
-    """The same items, each drawn `count` turns early, so that the work which drawing starts is done by then."""
+    """Yield the same items, each drawn `count` turns early, so that the work which drawing starts is done by then."""
     drawn: deque[T] = deque()
     for item in items:
         drawn.append(item)

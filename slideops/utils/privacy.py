@@ -21,7 +21,7 @@ SILENCE = {
 
 
 def silence_telemetry() -> None:
-    """Must run before those libraries are imported. A variable that the user has set is kept."""
+    """This must run before those libraries are imported. A variable that the user has set is kept."""
     for name, value in SILENCE.items():
         os.environ.setdefault(name, value)
 
@@ -36,5 +36,5 @@ def bypass_proxy_on_loopback() -> None:
 
 
 def redacted(text: str) -> str:
-    """Without the password of any address in it."""
+    """Hide the password of any address in it."""
     return re.sub(r"(://[^/\s:@]*):[^\s/]*@", r"\1:***@", text)

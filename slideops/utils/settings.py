@@ -8,13 +8,13 @@ S = TypeVar("S", bound="Settings")
 
 
 class Settings(BaseModel):
-    """Immutable and strict: a mistyped key is an error, never a silent default."""
+    """Settings are immutable and strict: a mistyped key is an error, never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 def explain(error: ValidationError) -> str:
-    """Pydantic's findings, as a user would want to read them."""
+    """Return pydantic's findings, as a user would want to read them."""
     findings = []
     for finding in error.errors():
         where = ".".join(map(str, finding["loc"]))

@@ -1,4 +1,4 @@
-"""The docs name what exists, and all that exists. tests/test_glas.py runs the tutorial."""
+"""The docs name what exists, and all that exists. test_glas.py runs the tutorial."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""Where a study's labels are, and the names that people give their columns."""
+"""People give a table's columns many names, and each column has one role."""
 
 import re
 import unicodedata
@@ -25,7 +25,7 @@ class TableSource(Settings):
 
 @dataclass(frozen=True)
 class Role:
-    """What a column is for. `spellings` holds groups of header keys; an earlier group beats a later one."""
+    """A role is what a column is for. `spellings` holds groups of header keys; an earlier group beats a later one."""
 
     name: str
     flag: str
@@ -97,7 +97,7 @@ ROLES = (SLIDE, LABEL, PATIENT, SPLIT, SITE, MPP)
 
 
 def header_key(header: str) -> str:
-    """Equal for `Slide ID`, `slide_id` and `SlideID`; a closing remark in brackets is left out."""
+    """It is equal for `Slide ID`, `slide_id` and `SlideID`; a closing remark in brackets is left out."""
     text = unicodedata.normalize("NFKC", header).casefold().replace("μ", "u")
     return re.sub(r"[\W_]+", "", re.sub(r"(?<=.)\([^()]*\)\s*$", "", text)) or text
 

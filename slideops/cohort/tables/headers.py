@@ -1,4 +1,4 @@
-"""Which of the tables lists the slides, and which of their columns holds what."""
+"""The headers tell which of the tables lists the slides, and which of their columns holds what."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,8 @@ def open_tables(source: TableSource) -> Tables:
     named = [source.slide_column, source.label_column, source.patient_column, source.split_column]
     paths = [source.path] if source.patients is None else [source.path, source.patients]
     found = sorted(((path, read_sheet(path, named)) for path in paths), key=lambda t: _slide_rank(t[1], source))
-    slides, patients = found[0][1], found[1][1] if source.patients else None
+    slides = found[0][1]
+    patients = found[1][1] if source.patients else None
     sheets = [sheet for _, sheet in found]
 
     free = [name for name in slides.columns if source.slide_column or name not in named]
@@ -52,7 +53,7 @@ def open_tables(source: TableSource) -> Tables:
 
 
 def _slide_rank(sheet: Sheet, source: TableSource) -> int:
-    """Lowest for the table that most clearly lists slides."""
+    """It is lowest for the table that most clearly lists slides."""
     names = SLIDE.matches(sheet.columns, source.slide_column)
     return (SLIDE.rank(names[0]) or 0) if names else len(SLIDE.spellings)
 
@@ -60,7 +61,7 @@ def _slide_rank(sheet: Sheet, source: TableSource) -> int:
 def _patient_columns(
     source: TableSource, slides: Sheet, patients: Sheet | None, slide_column: str
 ) -> tuple[str | None, str | None]:
-    """The patient's column in the slide table and in the patient table, which may name it differently."""
+    """Return the patient's column in the slide table and in the patient table, which may name it differently."""
     given = source.patient_column
     free = [name for name in slides.columns if given or name != slide_column]
     if patients is not None:

@@ -1,4 +1,4 @@
-"""A lab's label table, or its slide table and patient table → one row a slide."""
+"""A lab's label table, or its slide table and patient table, is read as one row for each slide."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _Entry:
-    """What one row of either table says."""
+    """This is what one row of either table says."""
 
     patient: str
     label_cell: str
@@ -35,8 +35,9 @@ def read_labels(source: TableSource, stated_classes: Sequence[str] = ()) -> pd.D
 
 
 def labels_in(tables: Tables, stated_classes: Sequence[str]) -> pd.DataFrame:
-    """One row for each row of the slide table. A row can be used where its `note` is empty."""
-    slides, source = tables.slides, tables.source
+    """Return one row for each row of the slide table. A row can be used where its `note` is empty."""
+    slides = tables.slides
+    source = tables.source
     entries = _entries(slides, tables.patient_column, source)
     joined = _by_patient(tables, entries)
     every_entry = entries + [entry for group in joined.values() for entry in group]
@@ -67,7 +68,7 @@ def labels_in(tables: Tables, stated_classes: Sequence[str]) -> pd.DataFrame:
 
 
 def read_batch_table(path: Path, usual: TableSource, stated_classes: Sequence[str] = ()) -> pd.DataFrame:
-    """What a table says of slides to be scored: slide_id, patient_id, label, site and mpp. Only the first is needed.
+    """Read slide_id, patient_id, label, site and mpp for slides to be scored. Only the first is needed.
 
     The columns that the study's own table uses, which `usual` names, come before any that merely look right.
     """

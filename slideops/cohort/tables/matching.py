@@ -1,4 +1,4 @@
-"""Which slide each row of a table means."""
+"""Each row of a table is matched with the slide that it means."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""A CSV, TSV or xlsx file → a header and numbered rows of text."""
+"""A CSV, TSV or xlsx file is read as a header and numbered rows of text."""
 
 import csv
 import io
@@ -37,7 +37,7 @@ class Sheet:
         return [number for number, _ in self.rows]
 
     def column(self, name: str | None) -> list[str]:
-        """Blanks where the sheet has no such column."""
+        """Return blanks where the sheet has no such column."""
         copies = [
             [cells[index] if index < len(cells) else "" for _, cells in self.rows]
             for index, header in enumerate(self.header)
@@ -90,7 +90,8 @@ def _from_text(path: Path, known: set[str]) -> Sheet:
     text = text.rstrip(DELIMITERS + "\n\x1a")  # Excel writes out rows that were only ever formatted
     check_size(path, rows=text.count("\n") + 1, cells=max(map(text.count, DELIMITERS)))
     if stated := re.match(r'"?sep=(.)"?[,;\t]*\n', text, re.IGNORECASE):
-        delimiter, text = stated[1], text[stated.end() :]
+        delimiter = stated[1]
+        text = text[stated.end() :]
     else:
         delimiter = max(DELIMITERS, key=lambda delimiter: _fit(text[:1_000_000], delimiter, known))
     rows: list[list[str]] = []
@@ -127,7 +128,7 @@ def _fit(text: str, delimiter: str, known: set[str]) -> tuple[int, int]:
 
 
 def _likeness(cells: list[str], known: set[str]) -> tuple[int, int]:
-    """How much a row looks like a header: by the names in it, or, with none, by being full."""
+    """Tell how much a row looks like a header: by the names in it, or, with none, by being full."""
     filled = [cell for cell in cells if cell]
     names = len(known.intersection(map(header_key, set(filled))))
     return names, min(len(filled), 2) if names else len(filled)

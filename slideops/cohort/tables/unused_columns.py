@@ -1,4 +1,4 @@
-"""Columns that a study does not use, and that would put a patient on the wrong side if they mean what they seem to."""
+"""A column that a study does not use may still put a patient on the wrong side, if it means what it seems to."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""What the text in a cell means."""
+"""These functions say what the text in a table's cell means."""
 
 import math
 import re
@@ -25,8 +25,9 @@ SPLITS = {
 
 
 def classes_of(cells: Iterable[str], stated: Iterable[str] = ()) -> dict[str, str]:
-    """Each cell's class, in its commonest spelling, or "" where it gives none. A `stated` class always is one."""
-    counts, meant = Counter(cells), set(map(label_key, stated)) - {""}
+    """Return each cell's class in its commonest spelling, or "" if it has none. A `stated` class always is one."""
+    counts = Counter(cells)
+    meant = set(map(label_key, stated)) - {""}
     signs = {"+", "++", "+++", "-", "−", "+/-", "±"} if "+" in counts else set()
     signs |= {cell for cell in counts if label_key(cell) in meant}
     tidy = {cell: tidy_label(cell) for cell in counts if cell in signs or not says_nothing(cell)}
@@ -35,7 +36,7 @@ def classes_of(cells: Iterable[str], stated: Iterable[str] = ()) -> dict[str, st
 
 
 def commonest(texts: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
-    """Maps each text to the commonest one with the same key, whatever their order."""
+    """Map each text to the commonest one with the same key, whatever their order."""
     counts = Counter(texts)
     chosen: dict[str, str] = {}
     return {text: chosen.setdefault(key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))}
@@ -69,5 +70,5 @@ def parse_mpp(cell: str) -> float:
 
 
 def _letters(text: str) -> str:
-    """Without punctuation, but with the signs that can be a result, as in `ND+` or `++`."""
+    """Drop punctuation, but keep the signs that can be a result, as in `ND+` or `++`."""
     return re.sub(r"[\s_.,/\\?'\"()\[\]<>*–—-]+", "", text.casefold())

@@ -1,4 +1,4 @@
-"""The slides that the lab no longer has and the study does: in data/, or in an earlier version."""
+"""A slide that the lab no longer has may still be in data/, or in an earlier version."""
 
 from collections.abc import Sequence
 from pathlib import Path

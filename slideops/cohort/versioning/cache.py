@@ -1,4 +1,4 @@
-"""DVC's cache and remote, used so that a kill or a full disk can tear nothing, and each mends the other.
+"""DVC's cache and remote are used so that a kill or a full disk can tear nothing, and each mends the other.
 
 `dvc add` and `dvc checkout` delete each file before they link it, and rewrite data.dvc and their lock file in place.
 DVC's own transfers pass over files that are missing or corrupt, so here each copy is checked where it should be.
@@ -33,7 +33,9 @@ _REMOTE = "study"
 
 class Cache:
     def __init__(self, study: Study, repo: Any) -> None:
-        self._study, self._repo, self._objects = study, repo, repo.cache.local
+        self._study = study
+        self._repo = repo
+        self._objects = repo.cache.local
 
     def version_of(self, folder: Path) -> str:
         return str(self._build(folder)[2].oid).removesuffix(".dir")
@@ -122,7 +124,8 @@ class Cache:
     def _copy(self, oids: set[str], source: Any, target: Any) -> set[str]:
         """Return those that arrived whole."""
         if names := sorted(oids):
-            paths, verify = list(map(source.oid_to_path, names)), isinstance(target, LocalHashFileDB)
+            paths = list(map(source.oid_to_path, names))
+            verify = isinstance(target, LocalHashFileDB)
             target.add(paths, source.fs, names, check_exists=False, verify=verify)
         return self._intact(target, oids)
 

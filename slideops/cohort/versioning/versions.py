@@ -1,4 +1,4 @@
-"""Data versions: DVC holds the content, and data.dvc names the current one."""
+"""DVC holds the content of each data version, and data.dvc names the current one."""
 
 import hmac
 import os
@@ -26,7 +26,7 @@ def pinned_version(study: Study) -> str | None:
 
 
 def data_lock(study: Study) -> BaseFileLock:
-    """Held to change data/, and to read it from outside the study's own lock."""
+    """It is held to change data/, and to read it from outside the study's own lock."""
     return FileLock(study.work / "data.lock", is_singleton=True)
 
 
@@ -46,7 +46,8 @@ def record_version(study: Study) -> str:
 
 def restore_data(study: Study) -> None:
     """Fill data/ from the cache or the remote, as a fresh clone must before any patient is given a side."""
-    version, filled = pinned_version(study), (study.data / LABELS).exists()
+    version = pinned_version(study)
+    filled = (study.data / LABELS).exists()
     if not version or (filled and not study.is_clone_away_from_its_lab):
         return
     from .cache import opened
@@ -67,7 +68,7 @@ def restore_data(study: Study) -> None:
 
 
 def folder_of(study: Study, version: str) -> Path:
-    """data/, unless a killed run or an edit has left it unlike that version."""
+    """Return data/, unless a killed run or an edit has left it unlike that version."""
     from .cache import opened
 
     with opened(study) as cache:
@@ -130,7 +131,7 @@ def create_repository(study: Study) -> None:
 
 
 def commit(study: Study, message: str) -> None:
-    """Only the study's own files, whatever else the user has changed or staged."""
+    """Commit only the study's own files, whatever else the user has changed or staged."""
     if not (study.root / ".git").exists():
         return  # an unpacked archive of a study still versions its data, without a history
     files = [name for name in _OWN_FILES if (study.root / name).exists()]
@@ -143,7 +144,8 @@ def commit(study: Study, message: str) -> None:
 
 def _git(study: Study, *arguments: str) -> str:
     # In a session of its own and never killed, so that stopping slideops cannot leave git's index locked.
-    command, pipe = ["git", "-c", "core.fsync=all", *_trust(study), *arguments], subprocess.PIPE
+    command = ["git", "-c", "core.fsync=all", *_trust(study), *arguments]
+    pipe = subprocess.PIPE
     with subprocess.Popen(
         command, cwd=study.root, stdout=pipe, stderr=pipe, errors="replace", start_new_session=True
     ) as git:

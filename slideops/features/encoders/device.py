@@ -27,7 +27,7 @@ def fastest_float(device: torch.device) -> torch.dtype:
 
 @contextmanager
 def pinned(memory: NDArray[np.uint8]) -> Iterator[None]:
-    """Lets the GPU fetch from this memory directly, at the full rate of its bus."""
+    """Let the GPU fetch from this memory directly, at the full rate of its bus."""
     runtime = torch.cuda.cudart()
     torch.cuda.check_error(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
     try:

@@ -1,4 +1,4 @@
-"""A ResNet rewritten so that convolution, batch norm, shortcut and ReLU are one kernel."""
+"""A ResNet is rewritten so that convolution, batch norm, shortcut and ReLU are one kernel."""
 
 from functools import cache
 from typing import Any
@@ -10,7 +10,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    """In place. Any other network, and any block with extra parts, is left as it is."""
+    """Rewrite it in place. Any other network, and any block with extra parts, is left as it is."""
     if type(network) is not ResNet or not can_fuse(device, dtype):
         return
     resnet: Any = network
@@ -20,7 +20,9 @@ def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) ->
         return _FusedConv(folded.to(memory_format=torch.channels_last), relu)
 
     if _plain([resnet.conv1, resnet.bn1, resnet.act1]):
-        resnet.conv1, resnet.bn1, resnet.act1 = fused(resnet.conv1, resnet.bn1), nn.Identity(), nn.Identity()
+        resnet.conv1 = fused(resnet.conv1, resnet.bn1)
+        resnet.bn1 = nn.Identity()
+        resnet.act1 = nn.Identity()
     if device.type == "cpu" and type(resnet.maxpool) is nn.MaxPool2d:
         resnet.maxpool = _MaxPool()
     for stage in (resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4):
@@ -63,7 +65,9 @@ def _plain(parts: list[nn.Module]) -> bool:
 class _FusedBlock(nn.Module):
     def __init__(self, convs: list[nn.Module], shortcut: nn.Module) -> None:
         super().__init__()
-        self.body, self.last, self.shortcut = nn.Sequential(*convs[:-1]), convs[-1], shortcut
+        self.body = nn.Sequential(*convs[:-1])
+        self.last = convs[-1]
+        self.shortcut = shortcut
 
     def forward(self, x: Tensor) -> Any:
         return self.last(self.body(x), self.shortcut(x))
@@ -72,7 +76,9 @@ class _FusedBlock(nn.Module):
 class _FusedConv(nn.Module):
     def __init__(self, conv: Any, relu: bool) -> None:
         super().__init__()
-        self._weight, self._bias, self._relu = conv.weight.detach(), conv.bias.detach(), relu
+        self._weight = conv.weight.detach()
+        self._bias = conv.bias.detach()
+        self._relu = relu
         self._for_cudnn = (conv.stride, conv.padding, conv.dilation, conv.groups)
         self._for_onednn = (conv.padding, conv.stride, conv.dilation, conv.groups)
         self._packed: Tensor | None = None
@@ -93,7 +99,7 @@ class _FusedConv(nn.Module):
 
 
 class _MaxPool(nn.Module):
-    """The stem's 3 × 3 pool. On a CPU this is several times faster than PyTorch's, which also finds indices."""
+    """On a CPU, this 3 × 3 pool is several times faster than PyTorch's, which also finds indices."""
 
     def forward(self, x: Tensor) -> Tensor:
         for axis in (2, 3):

@@ -1,4 +1,4 @@
-"""Synthetic pictures with tissue's colours and a wide range of textures, for when no slide is at hand."""
+"""These synthetic pictures have tissue's colours and a wide range of textures, for when no slide is at hand."""
 
 import cv2
 import numpy as np

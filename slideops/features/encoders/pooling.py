@@ -9,7 +9,7 @@ from ..settings import Pooling
 
 
 class Pooled(nn.Module):
-    """A timm network as images to vectors: its own pooled output, after the means of earlier stages if asked."""
+    """It gives a timm network's own pooled output, after the means of earlier stages if asked."""
 
     def __init__(self, network: nn.Module, pooling: Pooling) -> None:
         super().__init__()

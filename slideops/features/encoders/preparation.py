@@ -1,4 +1,4 @@
-"""From decoded bytes to an encoder's input. All of it runs on the encoder's device."""
+"""Decoded bytes are prepared as an encoder's input. All of it runs on the encoder's device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,13 +29,15 @@ class Preparation:
     """Pixels stay bytes until the last step, which on a CPU is many times faster than working on floats."""
 
     def __init__(self, encoder: Encoder, device: torch.device, dtype: torch.dtype) -> None:
-        self._px, self._device, self._dtype = encoder.input_px, device, dtype
+        self._px = encoder.input_px
+        self._device = device
+        self._dtype = dtype
         mean, std = (torch.tensor(encoder.config[key], device=device).repeat(self._px) for key in ("mean", "std"))
         self._scale, self._shift = 1 / (255 * std), -mean / std  # for a whole row of pixels
         self._channels = torch.arange(3, dtype=torch.int32, device=device).repeat(self._px)
 
     def __call__(self, groups: Sequence[Cells], batch: int) -> Tensor:
-        """One channels-last batch, padded to its full size so that a cell's result never depends on the others."""
+        """Return one channels-last batch, padded to its size so that a cell's result never depends on the others."""
         rows = torch.empty((batch, self._px, self._px * 3), device=self._device, dtype=self._dtype)
         start = 0
         for cells in groups:
@@ -65,6 +67,6 @@ def _resampled(pixels: Tensor, px: int) -> Tensor:
 
 
 def _stain_table(tissue_colour: Sequence[float]) -> Tensor:
-    """level, channel. It scales optical density so that the slide's tissue has the reference colour; white stays."""
+    """For each level and channel, scale optical density so that the tissue has the reference colour. White stays."""
     gain = np.log(_REFERENCE_COLOUR / 255) / np.log(np.clip(tissue_colour, 1, 250) / 255)
     return torch.tensor(255 * np.linspace(0, 1, 256)[:, None] ** gain.clip(1 / 3, 3), dtype=torch.float32)

@@ -1,4 +1,4 @@
-"""The 20 texture features of Czyzewski et al. 2021, from the grey-level co-occurrence matrix. This runs in a reader."""
+"""Czyzewski et al. 2021 take 20 texture features from the grey-level co-occurrence matrix. This runs in a reader."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,8 +16,9 @@ _DIRECTIONS = (0, np.pi / 4, np.pi / 2, 3 * np.pi / 4)
 
 
 def read_texture(path: Path, boxes: Sequence[Box], scale: float, levels: int) -> tuple[Floats, Floats]:
-    """The pairs of all the boxes together, and the features of each. One box is in memory at a time."""
-    total, features = np.zeros((levels, levels)), []
+    """Return the pairs of all the boxes together, and the features of each. One box is in memory at a time."""
+    total = np.zeros((levels, levels))
+    features = []
     for box in boxes:
         pixels = read_box(path, box, max(2, round(box.width * scale)), max(2, round(box.height * scale)))
         grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.uint16) * levels // 256
@@ -28,23 +29,29 @@ def read_texture(path: Path, boxes: Sequence[Box], scale: float, levels: int) ->
 
 
 def count_pairs(grey: NDArray[np.uint8], levels: int, directions: Sequence[float] = _DIRECTIONS) -> Floats:
-    """How often each two levels are neighbours, in either order."""
+    """Count how often each two levels are neighbours, in either order."""
     counts = graycomatrix(grey, [1], directions, levels, symmetric=True)  # type: ignore[no-untyped-call]
     return np.asarray(counts.sum(axis=(2, 3)), float)
 
 
 def texture_features(pairs: Floats) -> dict[str, float]:
     """`pairs` is symmetric, so its two marginals are one."""
-    p, levels = pairs / pairs.sum(), len(pairs)
+    p = pairs / pairs.sum()
+    levels = len(pairs)
     i, j = np.indices(p.shape) + 1
-    gap, marginal = abs(i - j), p.sum(axis=1)
+    gap = abs(i - j)
+    marginal = p.sum(axis=1)
     sums, differences = np.bincount((i + j).ravel(), p.ravel()), np.bincount(gap.ravel(), p.ravel())
 
     def expected(values: NDArray[np.number]) -> float:
         return float((values * p).sum())
 
-    mean, dissimilarity, entropy, marginal_entropy = expected(i), expected(gap), _entropy(p), _entropy(marginal)
-    variance, deviation = expected((i - mean) ** 2), i + j - 2 * mean
+    mean = expected(i)
+    dissimilarity = expected(gap)
+    entropy = _entropy(p)
+    marginal_entropy = _entropy(marginal)
+    variance = expected((i - mean) ** 2)
+    deviation = i + j - 2 * mean
     constant = np.count_nonzero(marginal) == 1
     return {
         "autocorrelation": expected(i * j),

@@ -1,4 +1,4 @@
-"""A linear classifier of a few numbers for each case, kept as its coefficients."""
+"""A baseline is a linear classifier of a few numbers for each case, and is kept as its coefficients."""
 
 import json
 from abc import abstractmethod
@@ -28,10 +28,11 @@ _UNSEEN = 5.0  # how far below the others a member puts a class of which it saw 
 class Linear(Method[L]):
     @abstractmethod
     def _describe(self, cases: Sequence[Case]) -> Floats:
-        """case, feature."""
+        """Return each case's features."""
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
-        features, labels = self._describe(cases), np.array([case.label for case in cases])
+        features = self._describe(cases)
+        labels = np.array([case.label for case in cases])
         shape = (int(folds.max()) + 1, self.context.target.outputs)
         self._slopes, self._biases = np.zeros((*shape, features.shape[1])), np.zeros(shape)
         self._seen = np.zeros(shape, bool)
@@ -49,12 +50,13 @@ class Linear(Method[L]):
         self._slopes, self._biases, self._seen = (state[name].numpy() for name in ("slopes", "biases", "seen"))
 
     def _scores(self, features: Floats) -> Scores:
-        """case, member, class."""
+        """The axes are case, member and class."""
         scores: Scores = np.einsum("nf,mcf->nmc", features, self._slopes) + self._biases
         return np.asarray(np.where(self._seen, scores, scores.min(axis=-1, keepdims=True) - _UNSEEN))
 
     def _fit_member(self, member: int, features: Floats, labels: Integers) -> None:
-        seen, c = np.unique(labels), self.params.c
+        seen = np.unique(labels)
+        c = self.params.c
         self._seen[member, seen] = True
         if len(seen) < 2:
             return
@@ -67,11 +69,12 @@ class Linear(Method[L]):
         classifier.fit(scaler.transform(features), labels)
         slopes = classifier.coef_ / scaler.scale_
         rows = seen[-len(slopes) :]  # two classes have one row, which is the second's against the first
-        self._slopes[member, rows], self._biases[member, rows] = slopes, classifier.intercept_ - slopes @ scaler.mean_
+        self._slopes[member, rows] = slopes
+        self._biases[member, rows] = classifier.intercept_ - slopes @ scaler.mean_
 
 
 def even_heats(case: Case, context: Context) -> list[Heat]:
-    """For a method that looks at no place more than another."""
+    """They serve a method that looks at no place more than another."""
     tissues = map(TissueGrid.of, case.slides)
     return [tissue.heat(np.ones((len(tissue.coords), context.target.outputs))) for tissue in tissues]
 

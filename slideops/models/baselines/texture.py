@@ -1,4 +1,4 @@
-"""The texture baselines of Czyzewski et al. 2021."""
+"""These are the texture baselines of Czyzewski et al. 2021."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -44,9 +44,11 @@ class Texture(Linear[TextureParams]):
             yield cells, *result_of(future, cells.slide)
 
     def _submit(self, slide: Embedded) -> tuple[TissueGrid, Future[tuple[Floats, Floats] | SlideError]]:
-        params, whole = self.params, TissueGrid.of(slide)
+        params = self.params
+        whole = TissueGrid.of(slide)
         rows = np.linspace(0, len(whole.coords) - 1, min(params.cells, len(whole.coords))).round().astype(int)
-        cells, info = replace(whole, coords=whole.coords[rows], places=whole.places[rows]), whole.info
+        cells = replace(whole, coords=whole.coords[rows], places=whole.places[rows])
+        info = whole.info
         # Cells stop at the image's edge, where padding would count as texture.
         sizes = np.minimum(cells.side, (info.width, info.height) - cells.coords)
         boxes = [Box(*box) for box in np.hstack([cells.coords, sizes]).tolist()]

@@ -1,0 +1,1 @@
+"""These are the papers' methods, which train a ResNet on pixels. Start at `trainer.py`."""

@@ -1,4 +1,4 @@
-"""From the parts of a case to its scores. The largest score is the rule's decision, and the rest are graded."""
+"""A rule joins the parts of a case into scores. The largest is the rule's decision, and the rest are graded."""
 
 import math
 
@@ -30,17 +30,18 @@ def aggregate(logits: Floats, rule: Aggregation) -> Floats:
 
 
 def margins_of(logits: Floats) -> Floats:
-    """..., class: each class against the best of the others, and so positive only for the one that is called."""
+    """Set each class against the best of the others, so that only the one that is called is positive."""
     second, best = np.moveaxis(np.sort(logits, axis=-1)[..., -2:, None], -2, 0)
     return np.asarray(logits - np.where(logits == best, second, best))
 
 
 def most_severe(margins: Floats) -> Scores:
-    """..., class. The most severe class with a positive margin scores highest, or else the mildest class.
+    """The most severe class with a positive margin scores highest, or else the mildest class.
 
     A class's score is how far the margins would have to move to change whether it is the one.
     """
-    scores, unopposed = np.empty_like(margins), np.full(margins.shape[:-1], np.inf)
+    scores = np.empty_like(margins)
+    unopposed = np.full(margins.shape[:-1], np.inf)
     for grade in range(margins.shape[-1] - 1, 0, -1):
         scores[..., grade] = np.minimum(margins[..., grade], unopposed)
         unopposed = np.minimum(unopposed, -margins[..., grade])
@@ -49,7 +50,7 @@ def most_severe(margins: Floats) -> Scores:
 
 
 def fit_thresholds(evidence: Floats, labels: Integers) -> Floats:
-    """For each class, the evidence that best tells it from the milder ones, by sensitivity plus specificity."""
+    """For each class, find the evidence that best tells it from the milder ones, by sensitivity plus specificity."""
     thresholds = np.zeros(evidence.shape[1])
     for grade in range(1, len(thresholds)):
         own, milder = np.sort(evidence[labels == grade, grade]), np.sort(evidence[labels < grade, grade])
@@ -63,7 +64,7 @@ def fit_thresholds(evidence: Floats, labels: Integers) -> Floats:
 
 
 def _larger_cluster(probabilities: Floats) -> Floats:
-    """Ward's linkage. Of two groups of one size, the one that is less sure of the mildest class."""
+    """Cluster by Ward's linkage. Of two groups of one size, take the one that is less sure of the mildest class."""
     ranked = probabilities[np.argsort(probabilities[:, 0], kind="stable")]
     sample = ranked[:: math.ceil(len(ranked) / _MOST_CLUSTERED)]
     if len(sample) == 1:

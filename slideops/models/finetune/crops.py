@@ -1,4 +1,4 @@
-"""What to cut out of a slide for a network, and the reading of it."""
+"""A crop is what is cut out of a slide for a network."""
 
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,7 +40,7 @@ class Squares:
         return np.rint(self.centres - self.side / 2).astype(np.int64)
 
     def one_by_one(self, count: int, rng: np.random.Generator) -> list["Squares"]:
-        """Drawn at random, with none twice until all have been, and each turned at random."""
+        """Draw them at random, with none twice until all have been, and turn each at random."""
         rows = np.resize(rng.permutation(len(self)), count)
         return [replace(self[row : row + 1], turn=int(rng.integers(TURNS))) for row in rows]
 
@@ -50,7 +50,7 @@ class Squares:
 
 @dataclass(frozen=True)
 class Whole:
-    """One box, stretched to a square."""
+    """This is one box, stretched to a square."""
 
     slide: Slide
     box: Box
@@ -74,7 +74,7 @@ Crop = Squares | Whole
 
 
 def chunks_of(crops: Iterable[Crop], size: int) -> list[list[Crop]]:
-    """The same images in the same order, at most `size` to a chunk."""
+    """Return the same images in the same order, at most `size` to a chunk."""
     chunks: list[list[Crop]] = []
     room = 0
     for part in (crop[start : start + size] for crop in crops for start in range(0, len(crop), size)):
@@ -87,7 +87,7 @@ def chunks_of(crops: Iterable[Crop], size: int) -> list[list[Crop]]:
 
 
 def read_chunks(chunks: Iterable[Sequence[Crop]], readers: ReaderPool, px: int) -> Iterator[Pixels]:
-    """image, row, column, RGB. Only a few chunks are ever in memory."""
+    """Yield each chunk's images. Only a few chunks are ever in memory."""
     submitted = ([(crop, crop.submit(readers, px)) for crop in chunk] for chunk in chunks)
     for chunk in prefetch(submitted, readers.count):
         yield np.concatenate([_turned(result_of(future, crop.slide), crop.turn) for crop, future in chunk])

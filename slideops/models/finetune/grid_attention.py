@@ -1,4 +1,4 @@
-"""Grid attention as Tomita et al. 2019 published it: the encoder learns through the attention."""
+"""This is grid attention as Tomita et al. 2019 published it: the encoder learns through the attention."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -64,7 +64,8 @@ class TrainedAttention(Method[GridParams]):
             attention = np.concatenate([own * softmax(logits)[1:].sum() for logits, own in pieces])
         else:
             scores, attention = self._attended(grids, fold)
-        heats, start = [], 0
+        heats = []
+        start = 0
         for own in by_slide:
             corners = np.concatenate([grid.corners for grid in own])
             heads = attention[start : (start := start + len(corners))].astype(np.float32)
@@ -74,7 +75,7 @@ class TrainedAttention(Method[GridParams]):
 
     @torch.no_grad()
     def _attended(self, bag: Sequence[Squares], fold: int | None) -> tuple[Floats, Floats]:
-        """The members' mean logits, and their mean attention: cell, head."""
+        """Return the members' mean logits, and their mean attention by cell and head."""
         members = [
             self.tuner.attend(member, features, [bag]) for member, features in self.tuner.features(bag, fold).items()
         ]

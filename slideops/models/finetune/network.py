@@ -1,4 +1,4 @@
-"""One ResNet and head for each fold. What does not train is held, and run, once for them all."""
+"""Each fold has its own ResNet and head. What does not train is held, and run, once for them all."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -50,7 +50,7 @@ class FoldNetworks(nn.Module):
         return self._run(self.trunk, images.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last))
 
     def maps(self, member: int, shared: Tensor) -> Tensor:
-        """image, row, column, feature."""
+        """The axes are image, row, column and feature."""
         maps = self._run(self.tails[member], shared).permute(0, 2, 3, 1).float()
         return (maps - self.centre[member]) / self.spread[member]
 
@@ -85,7 +85,7 @@ def members_in(state: dict[str, Tensor]) -> int:
 
 
 def _stages(network: Any, name: str) -> tuple[Sequence[nn.Module], Sequence[nn.Module]]:
-    """All that precedes the last stage, and the last stage."""
+    """Return all that precedes the last stage, and the last stage."""
     if isinstance(network, ResNet):
         early = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3")
         return [network.get_submodule(part) for part in early], [network.get_submodule("layer4")]

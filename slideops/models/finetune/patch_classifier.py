@@ -1,4 +1,4 @@
-"""A ResNet that classifies squares one by one, and a rule from its answers to the case's."""
+"""A ResNet classifies squares one by one, and a rule turns its answers into the case's."""
 
 import math
 from abc import abstractmethod
@@ -33,20 +33,20 @@ class PatchClassifier(Method[V]):
     @property
     @abstractmethod
     def _rules(self) -> dict[str, bool]:
-        """Each rule's name, and whether it has thresholds."""
+        """These are each rule's name, and whether it has thresholds."""
 
     @property
     @abstractmethod
     def _allowed(self) -> Sequence[str]:
-        """The rules that a member may take."""
+        """These are the rules that a member may take."""
 
     @abstractmethod
     def _evidence(self, logits: Floats) -> Floats:
-        """square, class → rule, class."""
+        """From each square's logits, return each rule's evidence for each class."""
 
     @abstractmethod
     def _squares(self, tissue: TissueGrid) -> Squares:
-        """Those that are scored."""
+        """Return those that are scored."""
 
     @abstractmethod
     def _examples(self, cases: Sequence[Case], folds: Integers) -> Callable[[np.random.Generator], list[Example]]: ...
@@ -56,7 +56,8 @@ class PatchClassifier(Method[V]):
         return not self._rules[rule] or self.context.target.ordered or self.context.target.outputs == 2
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
-        members, labels = int(folds.max()) + 1, np.array([case.label for case in cases])
+        members = int(folds.max()) + 1
+        labels = np.array([case.label for case in cases])
         allowed = list(filter(self._applies, self._allowed))
         if not allowed:
             self.context.require_order("This aggregation")
@@ -66,7 +67,8 @@ class PatchClassifier(Method[V]):
         evidence: Floats = np.stack([own for own, _ in found])
         self._shares: Floats = np.array([share for _, share in found])
         names = list(self._rules)
-        self._thresholds, self._chosen = np.zeros((members, *evidence.shape[1:])), np.zeros(members, np.int64)
+        self._thresholds = np.zeros((members, *evidence.shape[1:]))
+        self._chosen = np.zeros(members, np.int64)
         scores = np.empty_like(evidence)
         # A class that lies in one fold was scored by a member that never saw it, which says nothing of a threshold.
         learnt = np.array([len(set(folds[labels == label])) > 1 for label in range(labels.max() + 1)])[labels]
@@ -77,7 +79,8 @@ class PatchClassifier(Method[V]):
                 self._thresholds[member, rule] = fit_thresholds(evidence[others, rule], labels[others])
             ruled = self._ruled(evidence, member)
             losses = {rule: balanced_fit(ruled[others, rule], labels[others])[1] for rule in map(names.index, allowed)}
-            self._chosen[member], scores[own] = min(losses, key=losses.__getitem__), ruled[own]
+            self._chosen[member] = min(losses, key=losses.__getitem__)
+            scores[own] = ruled[own]
         self._variants = {name: scores[:, rule] for rule, name in enumerate(names) if self._applies(name)}
         yield scores[np.arange(len(cases)), self._chosen[folds]]
 
@@ -100,10 +103,11 @@ class PatchClassifier(Method[V]):
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.tuner.restore(state)
-        self._thresholds, self._chosen = state["thresholds"].numpy(), state["chosen"].numpy()
+        self._thresholds = state["thresholds"].numpy()
+        self._chosen = state["chosen"].numpy()
 
     def _look(self, case: Case, fold: int | None) -> tuple[list[Squares], Floats]:
-        """Each slide's squares, and the logits: member, square, class."""
+        """Return each slide's squares, and the logits by member, square and class."""
         grids = [self._squares(TissueGrid.of(slide)) for slide in case.slides]
         return grids, np.stack([self.tuner.each_alone(*own) for own in self.tuner.features(grids, fold).items()])
 

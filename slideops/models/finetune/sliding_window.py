@@ -1,4 +1,4 @@
-"""The baseline of Tomita et al. 2019: a classifier of crops of the annotated boxes, slid over the slide."""
+"""In the baseline of Tomita et al. 2019, a classifier of crops of the annotated boxes is slid over the slide."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ class SlidingWindow(PatchClassifier[WindowParams]):
         return [f"windows={count}" for count in dict.fromkeys(self.params.windows)]
 
     def _evidence(self, logits: Floats) -> Floats:
-        """The log-odds of each class in its n-th surest window: n windows pass a threshold if that one does."""
+        """Return each class's log-odds in its n-th surest window: n windows pass a threshold if that one does."""
         others = [logsumexp(np.delete(logits, grade, axis=1), axis=1) for grade in range(logits.shape[1])]
         ranked = np.sort(logits - np.transpose(others), axis=0)
         return ranked[[-min(count, len(ranked)) for count in dict.fromkeys(self.params.windows)]]
@@ -64,8 +64,9 @@ class SlidingWindow(PatchClassifier[WindowParams]):
         ]
 
     def _crops(self, embedded: Embedded, label: int) -> Iterator[tuple[Squares, int]]:
-        """The crops of each class. Tissue outside the boxes may hold undrawn disease, unless the case has none."""
-        grid, slide = TissueGrid.of(embedded).grid(self.params.side_um, overlap=0.5, least=0.75), embedded.slide
+        """Yield the crops of each class. Undrawn tissue may hold disease, unless the case has none."""
+        grid = TissueGrid.of(embedded).grid(self.params.side_um, overlap=0.5, least=0.75)
+        slide = embedded.slide
         if label == 0:
             yield grid, 0
             return
@@ -83,6 +84,6 @@ class SlidingWindow(PatchClassifier[WindowParams]):
 
 
 def _centres_in(shape: shapely.Polygon, grid: Squares) -> Floats:
-    """Those of the squares that lie mostly inside it. A box too small for any gives one at its middle."""
+    """Return those of the squares that lie mostly inside it. A box too small for any gives one at its middle."""
     inside = shapely.contains_xy(shape.buffer(-grid.side / 4), *grid.centres.T)
     return grid.centres[inside] if inside.any() else np.array(shape.representative_point().coords)

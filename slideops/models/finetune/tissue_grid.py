@@ -1,4 +1,4 @@
-"""Where a slide's tissue lies, going by its smallest stored cells, and grids of any size and angle over it."""
+"""A slide's smallest stored cells tell where its tissue lies, and grids of any size and angle are laid over it."""
 
 import math
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class TissueGrid:
     def grid(
         self, um: float, overlap: float = 0.0, angle: float = 0.0, shift: Floats | float = 0.0, least: float = 0.25
     ) -> Squares:
-        """The squares that lie on tissue cells by `least` of their area, or else the best there are.
+        """Return the squares that lie on tissue cells by `least` of their area, or else the best there are.
 
         Turning the grid by `angle` and moving it by `shift` (in steps) is turning and moving the whole tissue.
         """
@@ -64,13 +64,15 @@ class TissueGrid:
         cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
         axes = np.array([[cos, sin], [-sin, cos]])  # the grid's x and y on the slide
         cells = self.coords + self.side / 2
-        along, reach = cells @ axes.T, self.side / 2 * (abs(cos) + abs(sin))
+        along = cells @ axes.T
+        reach = self.side / 2 * (abs(cos) + abs(sin))
         start = along.min(axis=0) - reach - shift * step
         # Stored corners are rounded, so a pixel's excess starts no further row.
         counts = np.ceil(np.maximum(along.max(axis=0) + reach - 1 - start - side, 0) / step).astype(int) + 1
         places = np.argwhere(np.ones(counts[::-1], bool))
         centres = (start + side / 2 + places[:, ::-1] * step) @ axes
-        samples, tree = max(_SAMPLES, math.ceil(2 * side / self.side)), KDTree(cells)
+        samples = max(_SAMPLES, math.ceil(2 * side / self.side))
+        tree = KDTree(cells)
         share = np.zeros(len(centres))
         for offset in ((np.argwhere(np.ones((samples, samples))) + 0.5) / samples - 0.5) * side @ axes:
             share += np.isfinite(tree.query(centres + offset, p=np.inf, distance_upper_bound=self.side / 2 + 0.5)[0])

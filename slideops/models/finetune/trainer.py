@@ -1,4 +1,4 @@
-"""Fine-tuning, for every method that trains a ResNet. An example is a bag of images; a patch is a bag of one."""
+"""Every method that trains a ResNet does it here. An example is a bag of images; a patch is a bag of one."""
 
 import math
 from collections import defaultdict
@@ -60,7 +60,8 @@ class FineTuner:
         self.networks = FoldNetworks(self.context, self.params.train == "all", members, self._head)
 
     def train(self, draw_epoch: Callable[[np.random.Generator], list[Example]], members: int) -> None:
-        params, rng = self.params, np.random.default_rng(self.context.seed)
+        params = self.params
+        rng = np.random.default_rng(self.context.seed)
         torch.manual_seed(self.context.seed)
         self._build(members)
         self._standardise(draw_epoch(rng), rng)
@@ -72,7 +73,8 @@ class FineTuner:
             for epoch in range(params.epochs):
                 advance("Epochs", epoch, params.epochs)
                 drawn = draw_epoch(rng)
-                examples, total = [drawn[index] for index in rng.permutation(len(drawn))], 0.0
+                examples = [drawn[index] for index in rng.permutation(len(drawn))]
+                total = 0.0
                 for loss in self._gradients(examples):
                     total += loss
                     optimiser.step()
@@ -94,7 +96,8 @@ class FineTuner:
 
     def _optimiser(self) -> torch.optim.Optimizer:
         """Rates are scaled so that a step moves the result as far, whatever the number of heads and places."""
-        rate, named = self.params.learning_rate, list(self.networks.heads.named_parameters())
+        rate = self.params.learning_rate
+        named = list(self.networks.heads.named_parameters())
         shares = {"filters": self._head["kernel"] ** 2, "first": max(self._head["heads"], 1)}
         groups = [{"params": [p], "lr": rate / shares.get(name.split(".")[1], 1)} for name, p in named]
         encoder = {"params": list(self.networks.tails.parameters()), "lr": self.params.encoder_learning_rate}
@@ -112,7 +115,7 @@ class FineTuner:
             yield sum(self._backward(examples[rows], weights[rows], pixels, len(chunks)) for rows, chunks in step)
 
     def _groups(self, examples: Sequence[Example], start: int) -> Iterator[tuple[slice, list[list[Crop]]]]:
-        """One batch, as runs of examples that fit in a chunk together, and single ones that do not."""
+        """Yield one batch, as runs of examples that fit in a chunk together, and single ones that do not."""
         end = min(start + self.params.batch, len(examples))
         while start < end:
             fitting = np.cumsum([len(example) for example in examples[start:end]]) <= self._chunk
@@ -120,7 +123,8 @@ class FineTuner:
             yield rows, chunks_of((crop for example in examples[rows] for crop in example.crops), self._chunk)
 
     def _backward(self, examples: Sequence[Example], weights: Tensor, pixels: Iterator[Pixels], chunks: int) -> float:
-        networks, total = self.networks, 0.0
+        networks = self.networks
+        total = 0.0
         members = [member for member, column in enumerate(weights.T) if column.any()]
         if chunks == 1:
             shared = networks.shared(next(pixels))
@@ -136,7 +140,8 @@ class FineTuner:
         leaves = [features.requires_grad_() for features in self._encode(members, pixels, chunks)]
         for member, features in zip(members, leaves, strict=True):
             total += self._loss_backward(member, features, examples, weights[:, member])
-        gradients, start = [features.grad for features in leaves if features.grad is not None], 0
+        gradients = [features.grad for features in leaves if features.grad is not None]
+        start = 0
         for _ in range(chunks):
             shared = networks.shared(next(pixels))
             rows = slice(start, start := start + len(shared))
@@ -153,14 +158,15 @@ class FineTuner:
 
     @torch.no_grad()
     def _encode(self, members: Sequence[int], pixels: Iterator[Pixels], chunks: int) -> list[Tensor]:
-        """For each member: image, feature."""
+        """Return each member's features of each image."""
         shared = (self.networks.shared(next(pixels)) for _ in range(chunks))
         parts = [[self.networks.features(member, chunk) for member in members] for chunk in shared]
         return [torch.cat(own) for own in zip(*parts, strict=True)]
 
     def features(self, crops: Sequence[Crop], fold: int | None) -> dict[int, Tensor]:
-        """By member: the one that has not seen this fold, or else all."""
-        members, chunks = self.members(fold), chunks_of(crops, self._chunk)
+        """Return them for the member that has not seen this fold, or else for each member."""
+        members = self.members(fold)
+        chunks = chunks_of(crops, self._chunk)
         return dict(zip(members, self._encode(members, self.read(chunks), len(chunks)), strict=True))
 
     def members(self, fold: int | None) -> Sequence[int]:
@@ -179,7 +185,7 @@ class FineTuner:
 
     @torch.no_grad()
     def each_alone(self, member: int, features: Tensor) -> Floats:
-        """..., class: the linear head's logits for each vector of features."""
+        """Return the linear head's logits for each vector of features."""
         head: Any = self.networks.heads[member]
         return functional.linear(features, head.first[0, 0], head.first_bias[0]).double().cpu().numpy()
 

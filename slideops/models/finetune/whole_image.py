@@ -1,4 +1,4 @@
-"""The whole-image arms of Czyzewski et al. 2021."""
+"""These are the whole-image arms of Czyzewski et al. 2021."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -56,7 +56,7 @@ class WholeImage(Method[TuningParams]):
 
     @torch.no_grad()
     def _maps(self, images: Sequence[Whole], fold: int | None) -> Floats:
-        """image, row, column, class: class activation maps, whose mean is the logits."""
+        """Return class activation maps by image, row, column and class. Their mean is the logits."""
         shared = map(self.tuner.networks.shared, self.tuner.read([image] for image in images))
         members = self.tuner.members(fold)
         maps = [
@@ -67,7 +67,8 @@ class WholeImage(Method[TuningParams]):
 
 
 def _heat(slide: Embedded, image: Whole, logits: Floats) -> Heat:
-    tissue, shape = TissueGrid.of(slide), np.array(logits.shape[1::-1])
+    tissue = TissueGrid.of(slide)
+    shape = np.array(logits.shape[1::-1])
     within = (tissue.coords + tissue.side / 2 - image.box[:2]) / image.box[2:]
     columns, rows = np.minimum(within * shape, shape - 1).astype(int).T
     return tissue.heat(softmax(logits, axis=-1)[rows, columns])

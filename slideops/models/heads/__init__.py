@@ -1,0 +1,1 @@
+"""Heads learn from stored features. `params.py` lists them, and `trainer.py` trains any of them."""

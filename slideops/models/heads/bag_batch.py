@@ -1,4 +1,4 @@
-"""The tissue cells of several bags as one matrix, with who neighbours whom."""
+"""A batch holds the cells of several bags as one matrix, with who neighbours whom."""
 
 import warnings
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invaria
 
 
 def neighbours_of(places: NDArray[np.int64], kernel: int) -> NDArray[np.int64]:
-    """For each cell (row, column), the index of each cell under the kernel, row by row; -1 where there is none."""
+    """For each cell, return the index of each cell under the kernel, row by row, or -1 where there is none."""
     width = places[:, 1].max() - places[:, 1].min() + kernel
     keys = places[:, 0] * width + places[:, 1]
     reach = np.arange(kernel) - kernel // 2
@@ -27,7 +27,7 @@ def neighbours_of(places: NDArray[np.int64], kernel: int) -> NDArray[np.int64]:
 
 
 def smoother_of(places: NDArray[np.int64], share: float) -> Tensor:
-    """A symmetric matrix in which each cell trades `share` / 9 of itself with each of its neighbours."""
+    """Return a symmetric matrix in which each cell trades `share` / 9 of itself with each of its neighbours."""
     around = neighbours_of(places, 3)
     present = around >= 0
     weights = np.full(around.shape, share / 9, np.float32)
@@ -51,7 +51,7 @@ class _Smoothed(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class Scaling:
-    """How each member standardises and whitens the cells. Both are linear, so they can act on its weights instead."""
+    """Each member standardises and whitens the cells. Both are linear, so they can act on its weights instead."""
 
     scale: Tensor  # member, 1, feature
     shift: Tensor
@@ -69,8 +69,6 @@ class Scaling:
 
 @dataclass(frozen=True)
 class BagBatch:
-    """The cells of several bags, end to end."""
-
     features: Tensor  # cell, feature
     neighbours: Tensor  # cell, place under the kernel: an index into the cells, or -1
     sizes: Sequence[int]  # of the bags
@@ -78,14 +76,14 @@ class BagBatch:
     scaling: Scaling | None = None
 
     def times(self, weights: Tensor) -> Tensor:
-        """member, row, feature → cell, member, row. Smoothing is linear, so it acts on the small result."""
+        """Return each cell's product with each member's rows. Smoothing is linear, so it acts on the small result."""
         weights, biases = self.scaling.folded(weights) if self.scaling else (weights, weights.new_zeros(()))
         products = functional.linear(self.features, weights.flatten(0, 1).to(self.features.dtype)).float()
         smoothed = products if self.smoother is None else _Smoothed.apply(products, self.smoother)
         return torch.unflatten(smoothed, 1, weights.shape[:2]) + biases
 
     def padded(self, values: Tensor, fill: float) -> Tensor:
-        """cell, ... → bag, ..., cell."""
+        """Move the cells from the first axis to the last, and put the bags first."""
         if len(set(self.sizes)) > 1:
             sizes = torch.tensor(self.sizes, device=values.device)[:, None]
             within = torch.arange(max(self.sizes), device=values.device)

@@ -1,4 +1,4 @@
-"""Stored features as batches of tensors: standardised, and kept on the device as far as a budget allows."""
+"""Stored features become batches of tensors, which are kept on the device as far as a budget allows."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,7 @@ _SHARE_OF_MEMORY = 0.25  # for all the trials on a machine together
 
 @dataclass(frozen=True)
 class Loaded:
-    """The standardised cells of some cases, end to end."""
+    """These are the standardised cells of some cases, end to end."""
 
     features: Tensor
     places: NDArray[np.int64]  # row, column, with the slides laid out far apart
@@ -44,7 +44,9 @@ class Loaded:
         centre, unit = standardisation.common
         scale, shift = (1 / unit).to(device), (-centre / unit).to(device)
         features = torch.empty(sum(sizes), len(scale), device=device, dtype=dtype)
-        places, start, next_row = [], 0, 0
+        places = []
+        start = 0
+        next_row = 0
         for bag in (bag for own in bags for bag in own):
             for chunk in torch.from_numpy(bag.features).to(device).split(len(bag.places) if features.is_cuda else 256):
                 torch.addcmul(shift, chunk, scale, out=features[start : start + len(chunk)])  # within the cache
@@ -54,7 +56,8 @@ class Loaded:
         return cls(features, np.concatenate(places), sizes)
 
     def batch(self, params: HeadParams, scaling: Scaling) -> BagBatch:
-        key, device = (params.kernel, params.smoothing), self.features.device
+        key = (params.kernel, params.smoothing)
+        device = self.features.device
         if key not in self._batches:
             neighbours = torch.from_numpy(neighbours_of(self.places, params.kernel)).to(device)
             smoother = smoother_of(self.places, params.smoothing).to(device) if params.smoothing else None
@@ -63,10 +66,11 @@ class Loaded:
 
 
 class TrainingSet:
-    """Cases dealt into fixed groups. A group that does not fit in the budget is read each time it is needed."""
+    """The cases are dealt into fixed groups. A group that does not fit in the budget is read each time it is needed."""
 
     def __init__(self, cases: tuple[Files, ...], folds: tuple[int, ...], seed: int, device: torch.device) -> None:
-        self._cases, self._device = cases, device
+        self._cases = cases
+        self._device = device
         self._dtype = torch.bfloat16 if has_bf16(device) else torch.float32
         by_fold: dict[int, list[Path]] = defaultdict(list)
         for files, fold in zip(cases, folds, strict=True):

@@ -1,4 +1,4 @@
-"""Grid attention (Tomita et al. 2019), computed on the tissue cells alone, with no dense grid.
+"""Grid attention (Tomita et al. 2019) is computed here on the tissue cells alone, with no dense grid.
 
 Several members, one for each fold, share every product with the features, which is where the time goes.
 """
@@ -51,7 +51,8 @@ class GridAttention(Head):
     def forward(self, batch: BagBatch) -> Attended:
         if self.second is None or self.second_bias is None:
             # A linear classifier commutes with pooling, so one product gives attention and evidence both.
-            filters, classifier = self._filter_rows(), self.first.flatten(1, 2)
+            filters = self._filter_rows()
+            classifier = self.first.flatten(1, 2)
             products = batch.times(torch.cat([filters, classifier], dim=1))
             taps, evidence = products.split([filters.shape[1], classifier.shape[1]], dim=2)
             attention = self._attention(batch, taps)
@@ -65,13 +66,13 @@ class GridAttention(Head):
 
     @staticmethod
     def pool(batch: BagBatch, attention: Tensor) -> Tensor:
-        """bag, member, head, feature: z = Σ α · U."""
+        """Return z = Σ α · U by bag, member, head and feature."""
         bags = zip(attention, batch.features.split(list(batch.sizes)), strict=True)
         pooled = torch.stack([weights[..., : len(cells)] @ cells.float() for weights, cells in bags])
         return pooled if batch.scaling is None else batch.scaling.standardised(pooled)
 
     def _filter_rows(self) -> Tensor:
-        """member, place and head, feature."""
+        """The axes are member, place and head together, and feature."""
         return self.filters.transpose(0, 1).flatten(1, 2)
 
     def _attention(self, batch: BagBatch, taps: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What each member's training cells are like, by which it standardises and whitens every cell."""
+"""Each member standardises and whitens every cell by what its own training cells are like."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Standardisation:
 
     @property
     def common(self) -> tuple[Tensor, Tensor]:
-        """The centre and unit in which cells are kept, so that 16 bits lose little. `scaling` undoes them."""
+        """Cells are kept in this centre and unit, so that 16 bits lose little. `scaling` undoes them."""
         return self.mean.mean(0), self.deviation.mean(0)
 
     def scaling(self, whitening: float, device: torch.device) -> Scaling:

@@ -60,7 +60,8 @@ class HeadTrainer(Method[HeadParams]):
         attended = self._attend(Loaded.read([files], self._standardisation, self._scaling.scale.device, torch.float32))
         values = self._heat(attended).cpu().numpy()
         heads = attended.attention[0].mean(0).T.cpu().numpy()
-        heats, start = [], 0
+        heats = []
+        start = 0
         for cells in map(read_positions, files):
             own = slice(start, start := start + len(cells.coords))
             heats.append(Heat(cells.coords, cells.side, values[own], heads[own] if self.head.attends else None))

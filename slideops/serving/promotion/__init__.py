@@ -1,0 +1,1 @@
+"""The gate decides which version is the champion. Start at `gate.py`."""

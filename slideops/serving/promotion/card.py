@@ -1,4 +1,4 @@
-"""A version's model card: what it was trained on, how well it does and where, and its limits. It names no patient."""
+"""A model card says what a version was trained on, how well it does and where, and its limits. It names no patient."""
 
 import json
 from dataclasses import dataclass

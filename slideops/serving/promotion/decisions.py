@@ -1,4 +1,4 @@
-"""The record of who made each version champion, or refused to, and why. It is kept on the registered model."""
+"""The registered model keeps the record of who made each version champion, or refused to, and why."""
 
 import getpass
 import json
@@ -40,8 +40,10 @@ def history(registry: Registry) -> list[Decision]:
 
 
 def carry_out(registry: Registry, decision: Decision) -> Decision:
-    """Recorded first, so that no champion lacks a record; marked last, so that a run killed between decides again."""
-    client, name, version = registry.client, registry.name, str(decision.version)
+    """Record first, so that no champion lacks a record. Mark last, so that a run killed between decides again."""
+    client = registry.client
+    name = registry.name
+    version = str(decision.version)
     client.set_registered_model_tag(name, f"{DECISION}.{len(history(registry)) + 1:06}", json.dumps(asdict(decision)))
     if decision.promoted:
         client.set_registered_model_alias(name, CHAMPION, version)
@@ -55,7 +57,7 @@ def mark(registry: Registry, decision: Decision) -> None:
 
 
 def roll_back(registry: Registry) -> Decision:
-    """To whichever version the champion replaced. Doing so again goes further back."""
+    """Restore whichever version the champion replaced. Doing so again goes further back."""
     with deciding(registry):
         current = int(registry.version(CHAMPION).version)
         crownings = [d for d in history(registry) if d.promoted and d.version == current and d.kind != "rollback"]
@@ -86,8 +88,9 @@ class VersionInfo:
 
 
 def list_versions(registry: Registry) -> list[VersionInfo]:
-    """Newest first."""
-    champion, decisions = registry.champion_number(), history(registry)
+    """The newest comes first."""
+    champion = registry.champion_number()
+    decisions = history(registry)
     return [
         VersionInfo(
             version=int(version.version),

@@ -1,4 +1,4 @@
-"""Puts a challenger before the gate, and carries out the verdict."""
+"""A challenger is put before the gate, and the verdict is carried out."""
 
 from mlflow.entities.model_registry import ModelVersion
 

@@ -1,0 +1,1 @@
+"""Heat maps, QuPath files and the worklist show a batch to people. Start at `report.py`."""

@@ -1,4 +1,4 @@
-"""From cells and their values to colour on a picture."""
+"""Cells and their values become colour on a picture."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ COLOURS = np.column_stack([np.interp(range(256), _RAMP[:, 0], channel) for chann
 
 
 def relative(values: NDArray[Any]) -> NDArray[np.float64]:
-    """Each column as a share of its largest value."""
+    """Return each column as a share of its largest value."""
     finite = np.nan_to_num(values.astype(float)).clip(min=0)
     largest = finite.max(axis=0, initial=0)
     return np.asarray(finite / np.where(largest > 0, largest, 1))
@@ -30,8 +30,9 @@ def levels_of(shares: NDArray[np.float64], shades: int = 255) -> Levels:
 
 
 def hottest(coords: NDArray[np.int64], side: int, values: NDArray[np.float64], count: int) -> list[int]:
-    """By their relative values, leaving out any cell that is all but cold, or much the same place as a hotter one."""
-    left, chosen = np.where(values >= _LEAST_MARKED, values, 0), list[int]()
+    """Choose by relative value, leaving out any cell that is all but cold, or much the same place as a hotter one."""
+    left = np.where(values >= _LEAST_MARKED, values, 0)
+    chosen = list[int]()
     while len(chosen) < count and left.any():
         chosen.append(int(left.argmax()))
         left[(np.abs(coords - coords[chosen[-1]]) < 0.8 * side).all(axis=1)] = 0
@@ -40,7 +41,7 @@ def hottest(coords: NDArray[np.int64], side: int, values: NDArray[np.float64], c
 
 @dataclass(frozen=True)
 class Mosaic:
-    """A picture cut along every cell's edges. Each piece has one colour, so a map is as small as its cells are few."""
+    """The picture is cut along every cell's edges. Each piece has one colour, so a map of few cells is small."""
 
     widths: NDArray[np.int64]  # of its columns, in the picture's pixels
     heights: NDArray[np.int64]
@@ -62,7 +63,7 @@ class Mosaic:
         return cls(widths, heights, levels.reshape(-1, len(heights), len(widths)))
 
     def over(self, pixels: Pixels) -> Pixels:
-        """The first map, on the tissue."""
+        """Draw the first map on the tissue."""
         colours = COLOURS[self.levels[0]].astype(np.uint16)
         tint, alpha = colours[..., :3], colours[..., 3:]
         added, kept = (
@@ -73,7 +74,7 @@ class Mosaic:
 
 
 def _cut(starts: NDArray[np.int64], ends: NDArray[np.int64], length: int) -> tuple[NDArray[np.int64], ...]:
-    """Along one axis: the pieces' lengths, each cell's first piece, and how many it spans."""
+    """Along one axis, return the pieces' lengths, each cell's first piece, and how many it spans."""
     is_edge = np.zeros(length + 1, bool)
     is_edge[[0, length]] = is_edge[starts] = is_edge[ends] = True
     piece = is_edge.cumsum() - 1

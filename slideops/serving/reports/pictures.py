@@ -1,4 +1,4 @@
-"""What is drawn of one scored slide. Runs in a reader."""
+"""A reader draws these pictures of one scored slide."""
 
 import base64
 import json
@@ -40,7 +40,8 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
 
     `pictures` gets a large and a small version, between which the report chooses.
     """
-    coords, side = heat["coords"], int(heat["side"])
+    coords = heat["coords"]
+    side = int(heat["side"])
     maps = relative(np.column_stack([own for own in (heat["values"], heat["heads"]) if own is not None]))
     marked = hottest(coords, side, maps[:, 0], _LARGE.crops)
     maps[:, 0] *= max(strength, _FAINTEST)  # every slide has a least normal cell, which must not look like a finding
@@ -74,7 +75,7 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
 
 
 def _packed(mosaic: Mosaic, most_bytes: int) -> dict[str, Any]:
-    """The maps as one grey image, each below the last."""
+    """Pack the maps as one grey image, each below the last."""
     maps = _png(np.vstack(list(mosaic.levels)))
     maps = maps if len(maps) <= most_bytes else _png(mosaic.levels[0])
     return {"maps": _data_uri("png", maps), "widths": mosaic.widths.tolist(), "heights": mosaic.heights.tolist()}

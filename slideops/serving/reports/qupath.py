@@ -1,4 +1,4 @@
-"""A heat map as objects that QuPath imports."""
+"""A heat map is written as objects that QuPath imports."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A batch as one page: a worklist, and where the model looked on each slide."""
+"""A batch's report is one page: a worklist, and where the model looked on each slide."""
 
 import base64
 import hashlib
@@ -23,7 +23,8 @@ _LARGE_PICTURES_BYTES = 20_000_000
 def write_report(
     path: Path, records: Sequence[Record], summary: Summary, target: Target, pictures: Callable[[str], Path]
 ) -> None:
-    pages, worklist = templates_beside(__file__), sorted(records, key=lambda record: _urgency(record, target))
+    pages = templates_beside(__file__)
+    worklist = sorted(records, key=lambda record: _urgency(record, target))
     script = pages.get_template("report.js").render()
     slides = [_entry(record, summary.classes) for record in worklist]
     page = pages.get_template("report.html").generate(
@@ -70,7 +71,7 @@ def _entry(record: Record, classes: Sequence[str]) -> dict[str, Any]:
 
 
 def _embedded(worklist: Sequence[Record], pictures: Callable[[str], Path]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """One slide's at a time. The most urgent get their large pictures, for as long as there is room."""
+    """Yield one slide's at a time. The most urgent get their large pictures, for as long as there is room."""
     room = _LARGE_PICTURES_BYTES
     for place, record in enumerate(worklist):
         if record.scored:

@@ -1,0 +1,1 @@
+"""A registered model carries this code, and runs it without slideops. Start at `scorer.py`."""

@@ -1,4 +1,4 @@
-"""What `mlflow.pyfunc.load_model`, `mlflow models predict` and `mlflow models serve` run."""
+"""This is what `mlflow.pyfunc.load_model`, `mlflow models predict` and `mlflow models serve` run."""
 
 import os
 import sys
@@ -33,8 +33,9 @@ class SlideModel:
         return self._scorer
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """One row out for each path in: a list, or a table with `path` and optionally `mpp` and `annotations`."""
-        root, default_mpp = _slide_root(), (params or {}).get("mpp") or None
+        """Answer each path with a row. Give a list, or a table with `path` and optionally `mpp` and `annotations`."""
+        root = _slide_root()
+        default_mpp = (params or {}).get("mpp") or None
         requests = [_slide(row, root, default_mpp) for row in _rows(model_input)]
         scored = iter(list(self._scorer.score([{"slides": [vars(s)]} for s in requests if isinstance(s, Slide)])))
         rows = []
@@ -76,7 +77,7 @@ def _rows(model_input: Any) -> list[Plain]:
 
 
 def _slide(row: Plain, root: Path | None, default_mpp: float | None) -> Slide | Plain:
-    """The slide that a row names or, if there is none, the row's answer."""
+    """Return the slide that a row names or, if there is none, the row's answer."""
     path = Path(root or Path.cwd(), str(row.get("path", "")))
     try:
         annotations = Path(root or Path.cwd(), row["annotations"]) if "annotations" in row else None

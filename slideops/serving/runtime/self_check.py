@@ -1,4 +1,4 @@
-"""A stored input and output, which prove at every load that a model still computes what it did when it was saved."""
+"""A stored input and output prove, at every load, that a model still computes what it did when it was saved."""
 
 import json
 import tempfile

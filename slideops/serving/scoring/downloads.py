@@ -1,4 +1,4 @@
-"""Slides on S3, brought to where a batch can read them."""
+"""Slides on S3 are brought to where a batch can read them."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +17,13 @@ _HEADER_BYTES = 1 << 16
 
 
 def local_sources(sources: Sequence[str], downloads: Path) -> list[Path]:
-    """Each source as a path. What is on S3 is downloaded, unless an unfinished batch has done so already."""
+    """Return each source as a path. What is on S3 is downloaded, unless an unfinished batch has done so already."""
     return [_downloaded(source, downloads) if source.startswith("s3://") else Path(source) for source in sources]
 
 
 def _downloaded(uri: str, downloads: Path) -> Path:
-    folder, objects = downloads / digest_of(uri), s3.objects_at(uri)
+    folder = downloads / digest_of(uri)
+    objects = s3.objects_at(uri)
     if not objects:
         raise SlideopsError(f"There is nothing at {uri}. Check the address.")
     one_file = objects[0].uri == uri
@@ -57,7 +58,7 @@ def _slide_files(objects: Sequence[s3.Object]) -> list[s3.Object]:
 
 
 def _companions(uri: str) -> list[s3.Object]:
-    """The other files of a slide that is named by one of its files."""
+    """Return the other files of a slide that is named by one of its files."""
     stem, _, suffix = uri.rpartition(".")
     if suffix.lower() == "mrxs":
         return s3.objects_under(stem)

@@ -1,4 +1,4 @@
-"""Which of an inbox's slides have been scored. The record is the study's, and the inbox is only ever read."""
+"""The study records which of an inbox's slides have been scored. The inbox itself is only ever read."""
 
 import json
 from collections import Counter
@@ -30,17 +30,19 @@ class Arrivals:
 
 class Inbox:
     def __init__(self, study: Study) -> None:
-        self._schedule, self._records = study.settings.schedule, study.work / "inbox"
+        self._schedule = study.settings.schedule
+        self._records = study.work / "inbox"
         if self._schedule.inbox is None:
             raise SlideopsError("There is no folder to score. Set schedule.inbox in study.yaml.")
-        self.folder, self.results = study.locate(self._schedule.inbox), study.locate(self._schedule.results)
+        self.folder = study.locate(self._schedule.inbox)
+        self.results = study.locate(self._schedule.results)
         if not self.folder.is_dir():
             raise SlideopsError(f"The inbox {self.folder} is not a folder. Check schedule.inbox in study.yaml.")
         if self.results.resolve().is_relative_to(self.folder.resolve()):
             raise SlideopsError("Results must not be written into the inbox. Change schedule.results in study.yaml.")
 
     def batches(self, champion: str) -> Iterator[Arrivals]:
-        """The batch that a killed run left, then one of the new slides. The caller closes each."""
+        """Yield the batch that a killed run left, then one of the new slides. The caller closes each."""
         present = self._settled()
         for path in sorted(self._records.glob("*.begun")):
             if not path.with_suffix(".done").exists():
@@ -60,8 +62,9 @@ class Inbox:
         write_text(self._records / f"{batch.folder.name}.done", json.dumps(record))
 
     def _settled(self) -> dict[str, Slide]:
-        """By name and content, so that a slide which is copied in again, or moved, is not new."""
-        file_index, settled = FileIndex(self._records), {}
+        """Key them by name and content, so that a slide which is copied in again, or moved, is not new."""
+        file_index = FileIndex(self._records)
+        settled = {}
         slides = find_slides([self.folder]).slides
         for slide, name in zip(slides, _distinct_ids(slides), strict=True):
             if slide.changed_within(self._schedule.settle_seconds):

@@ -1,4 +1,4 @@
-"""A batch's folder. Each finished slide leaves a record in it, so that a batch which was killed goes on."""
+"""Each finished slide leaves a record in the batch's folder, so that a batch which was killed goes on."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ class Output:
 
     @property
     def scratch(self) -> Path:
-        """What only an unfinished batch needs. The folder may also be a study, whose own files lie beside this."""
+        """Only an unfinished batch needs it. The folder may also be a study, whose own files lie beside this."""
         return self._work / "batch"
 
     @property
@@ -38,11 +38,11 @@ class Output:
         return self.folder / "qupath" / f"{file_name(slide_id)}.geojson"
 
     def pictures(self, slide_id: str) -> Path:
-        """What the report shows of a slide."""
+        """This file holds what the report shows of a slide."""
         return self._work / "pictures" / f"{digest_of(slide_id)}.json"
 
     def drafts(self, slide_id: str) -> list[Path]:
-        """Where a slide's heat map, QuPath file and pictures are drawn. `finish` moves them into place."""
+        """A slide's heat map, QuPath file and pictures are drawn here. `finish` moves them into place."""
         return [*map(self.own.draft, self._shown(slide_id)), self.pictures(slide_id)]
 
     def finished(self, slide: Slide) -> Record | None:

@@ -1,4 +1,4 @@
-"""ASAP XML. A group is a layer; a spline is read as the polygon through its control points."""
+"""In ASAP XML a group is a layer, and a spline is read as the polygon through its control points."""
 
 import re
 from xml.etree.ElementTree import Element

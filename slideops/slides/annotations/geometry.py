@@ -1,4 +1,4 @@
-"""An area drawn on a slide, and the class that it stands for."""
+"""A region is an area drawn on a slide, which may stand for a class."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Region:
 
 
 def region_class(region: Region, classes: Mapping[str, str]) -> str | None:
-    """Looks up the region's own text, then its layer, then its colour."""
+    """Look up the region's own text, then its layer, then its colour."""
     known = {name_key(name): label for name, label in classes.items()}
     keys = map(name_key, (region.text, region.layer, region.colour))
     return next((known[key] for key in keys if key and key in known), None)
@@ -40,7 +40,7 @@ def hex_colour(red: int, green: int, blue: int) -> str:
 
 @dataclass(frozen=True)
 class Layer:
-    """What was drawn together. A point or a line is a region with an empty shape."""
+    """A layer is what was drawn together. A point or a line is a region with an empty shape."""
 
     regions: list[Region]
     negatives: list[Area]
@@ -66,7 +66,7 @@ def number(text: str) -> float:
 
 
 def polygon(vertices: Points) -> Area:
-    """The area inside a closed line. A hand-drawn line often crosses itself; all its loops count."""
+    """Return the area inside a closed line. A hand-drawn line often crosses itself; all its loops count."""
     if len(vertices) < 3:
         return Polygon()
     shape = Polygon(vertices)
@@ -77,13 +77,13 @@ def polygon(vertices: Points) -> Area:
 
 
 def rectangle(corners: Points) -> Area:
-    """From two opposite corners, or from all four in any order."""
+    """Make it from two opposite corners, or from all four in any order."""
     cloud = shapely.multipoints(corners)
     return areas_of(cloud.envelope if len(corners) == 2 else cloud.convex_hull)
 
 
 def ellipse(vertices: Points) -> Area:
-    """From the corners of the box around it, or from the four ends of its axes."""
+    """Make it from the corners of the box around it, or from the four ends of its axes."""
     centre, radii = vertices.mean(axis=0), np.ptp(vertices, axis=0) / 2
     axes = np.diag(radii) if np.allclose(np.abs(vertices - centre), radii) else vertices[:2] - centre
     angles = np.linspace(0, 2 * np.pi, ELLIPSE_VERTICES, endpoint=False)
@@ -92,7 +92,7 @@ def ellipse(vertices: Points) -> Area:
 
 
 def areas_of(shape: shapely.Geometry) -> Area:
-    """Leaves out the points and lines that repairing or clipping a polygon can shed."""
+    """Leave out the points and lines that repairing or clipping a polygon can shed."""
     parts = [part for part in shapely.get_parts(shapely.get_parts(shape)) if part.area > 0]
     return MultiPolygon(parts) if len(parts) > 1 else Polygon(*parts)
 

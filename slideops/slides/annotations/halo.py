@@ -1,4 +1,4 @@
-"""Indica Labs HALO, whose files have the same root element as ImageScope's."""
+"""The files of Indica Labs HALO have the same root element as ImageScope's."""
 
 from xml.etree.ElementTree import Element
 
@@ -11,7 +11,9 @@ from .imagescope import line_colour
 def read_halo(root: Element) -> list[Layer]:
     layers = []
     for annotation in root.iterfind("Annotation"):
-        layer, name, colour = Layer([], []), annotation.get("Name", "").strip(), line_colour(annotation)
+        layer = Layer([], [])
+        name = annotation.get("Name", "").strip()
+        colour = line_colour(annotation)
         for region in annotation.iterfind("Regions/Region"):
             if region.get("NegativeROA") == "1":
                 layer.negatives.append(_shape(region))
@@ -22,7 +24,8 @@ def read_halo(root: Element) -> list[Layer]:
 
 
 def _shape(region: Element) -> Area:
-    kind, vertices = region.get("Type"), xml_points(region.iterfind("Vertices/V"))
+    kind = region.get("Type")
+    vertices = xml_points(region.iterfind("Vertices/V"))
     if kind in ("Ruler", "Pin") or region.get("HasEndcaps") == "1":  # end caps mark an open line
         return Polygon()
     if kind == "Polygon":

@@ -1,4 +1,4 @@
-"""Aperio ImageScope XML, and the exports of other tools in its dialect."""
+"""This reads Aperio ImageScope XML, and the exports of other tools in its dialect."""
 
 from collections import Counter
 from xml.etree.ElementTree import Element
@@ -16,7 +16,9 @@ def read_imagescope(root: Element) -> list[Layer]:
     uses = Counter(region.get("Area") for region in root.iter("Region"))
     layers = []
     for annotation in root.iterfind("Annotation"):
-        layer, name, colour = Layer([], []), _layer_name(annotation), line_colour(annotation)
+        layer = Layer([], [])
+        name = _layer_name(annotation)
+        colour = line_colour(annotation)
         for region in annotation.iterfind("Regions/Region"):
             shape = _shape(region, check_area=uses[region.get("Area")] == 1)
             if region.get("NegativeROA") == "1":
@@ -49,7 +51,8 @@ def _shape(region: Element, check_area: bool) -> Area:
     vertices = xml_points(region.iterfind("Vertices/Vertex"))
     if named := region.get("GeoShape"):
         return _named_shape(named.casefold(), vertices)
-    kind, stated = region.get("Type"), number(region.get("Area") or "0")
+    kind = region.get("Type")
+    stated = number(region.get("Area") or "0")
     if len(vertices) < 2 or (kind in MARKERS and (len(vertices) == 2 or stated <= 0)):
         return Polygon()
     readings = _readings(kind, vertices)
@@ -66,7 +69,7 @@ def _shape(region: Element, check_area: bool) -> Area:
 
 
 def _readings(kind: str | None, vertices: Points) -> list[tuple[Area, float]]:
-    """The shapes that the vertices could mean, likeliest first, each with the Area it would state.
+    """Return the shapes that the vertices could mean, likeliest first, each with the Area it would state.
 
     Type is only a hint: real files call a freehand outline a rectangle.
     """

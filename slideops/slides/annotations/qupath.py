@@ -1,4 +1,4 @@
-"""QuPath GeoJSON: a feature, a list of features or a collection. A classification is a layer."""
+"""QuPath GeoJSON is a feature, a list of features or a collection. A classification is a layer."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""An annotation file of any known format → its regions."""
+"""An annotation file of any known format is read as regions."""
 
 import json
 from dataclasses import replace
@@ -24,7 +24,7 @@ EXPORT = "Export the annotations again as ImageScope XML, QuPath GeoJSON or ASAP
 def read_regions(
     path: Path, slide_size: tuple[int, int] | None = None, scanned_from: tuple[int, int] = (0, 0)
 ) -> list[Region]:
-    """At least one region. With the slide's width and height, each is checked against it and clipped."""
+    """Return at least one region. With the slide's width and height, each is checked against it and clipped."""
     is_qupath = path.suffix.lower().endswith("json")
     try:
         _check_limit(path.stat().st_size, MAX_BYTES, "bytes")

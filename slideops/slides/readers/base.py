@@ -1,4 +1,4 @@
-"""What every format offers: a pyramid of levels, each a raster of RGB tiles."""
+"""Every format offers a pyramid of levels, each a raster of RGB tiles."""
 
 from typing import NamedTuple, Protocol, cast
 
@@ -33,18 +33,18 @@ class Reader(Protocol):
 
     @property
     def levels(self) -> list[Level]:
-        """Finest first."""
+        """The finest comes first."""
 
     @property
     def bounds(self) -> Box:
-        """The scanned part of level 0."""
+        """This is the scanned part of level 0."""
 
     def tile(self, level: int, column: int, row: int, shrink: int) -> Pixels | None:
-        """One tile, `shrink` times smaller (1, 2, 4 or 8). None where the file holds nothing."""
+        """Return one tile, `shrink` times smaller (1, 2, 4 or 8), or None where the file holds nothing."""
 
 
 def shrunk(pixels: Pixels, shrink: int) -> Pixels:
-    """Box-averaged. A remainder of rows or columns is dropped."""
+    """Average over boxes. A remainder of rows or columns is dropped."""
     height, width = pixels.shape[0] // shrink, pixels.shape[1] // shrink
     if shrink == 1 or not height or not width:
         return pixels[:height, :width]
@@ -53,7 +53,7 @@ def shrunk(pixels: Pixels, shrink: int) -> Pixels:
 
 
 def as_rgb(samples: NDArray[np.generic]) -> Pixels:
-    """The one rule for colour: 16 bits keep their upper 8, grey is repeated, and transparency is white."""
+    """In every format, 16 bits keep their upper 8, grey is repeated, and transparency is white."""
     if samples.dtype == np.uint16:
         samples = (cast(NDArray[np.uint16], samples) >> 8).astype(np.uint8)
     if samples.dtype != np.uint8:

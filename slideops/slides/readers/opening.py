@@ -1,4 +1,4 @@
-"""Which reader takes which file."""
+"""Each file is opened by the first reader that takes it."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -56,7 +56,7 @@ def _open_version(path: Path, size: int, changed: int) -> Reader:
 
 
 class ScannerReader:
-    """Whatever OpenSlide reads."""
+    """It reads whatever OpenSlide does."""
 
     def __init__(self, path: Path) -> None:
         self._slide = slide = openslide.OpenSlide(path)

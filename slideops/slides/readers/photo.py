@@ -14,7 +14,7 @@ _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "JPEG2000")
 
 
 class PhotoReader:
-    """An image that is decoded whole, and turned as its EXIF says. Its dpi is never a scale."""
+    """A photo is decoded whole, and turned as its EXIF says. Its dpi is never a scale."""
 
     mpp: tuple[float, float] | None = None
 
@@ -37,7 +37,7 @@ class PhotoReader:
 
     @cached_property
     def _image(self) -> Image.Image:
-        """Decoded on first need, so that finding a photo's stored features costs only its header."""
+        """It is decoded on first need, so that finding a photo's stored features costs only its header."""
         self._stored.load()
         ImageOps.exif_transpose(self._stored, in_place=True)
         return self._stored

@@ -1,4 +1,4 @@
-"""The direct path: a TIFF's stored tiles, decoded once each, and JPEG at reduced scale."""
+"""A TIFF's stored tiles are read directly, each decoded once, and JPEG at reduced scale."""
 
 import math
 import os
@@ -35,7 +35,8 @@ class TiffReader:
 
 class _Page:
     def __init__(self, page: TiffPage, path: Path) -> None:
-        self.page, self._path = page, path
+        self.page = page
+        self._path = path
         self._file = page.parent.filehandle.fileno()
         ends = np.add(page.dataoffsets, page.databytecounts)
         if not ends.size or ends.max() > page.parent.filehandle.size:
@@ -84,7 +85,7 @@ class _Page:
 
 
 def _jpeg_header(page: TiffPage) -> bytes | None:
-    """What makes a stored tile a whole JPEG: the shared tables, and whether it holds RGB or YCbCr."""
+    """Return what makes a stored tile a whole JPEG: the shared tables, and whether it holds RGB or YCbCr."""
     colour = page.samplesperpixel == 3 and page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     if not (page.compression == COMPRESSION.JPEG and page.is_tiled and colour and page.bitspersample == 8):
         return None

@@ -1,4 +1,4 @@
-"""Which pages of a TIFF are the slide, and what it says of its scale."""
+"""A TIFF's metadata say which of its pages are the slide, and what its scale is."""
 
 import re
 
@@ -13,7 +13,7 @@ _NOT_THE_TISSUE = re.compile("label|macro|overview|thumbnail", re.IGNORECASE)
 
 
 def pyramid_pages(tiff: TiffFile) -> list[TiffPage]:
-    """The image and its reductions, finest first. Labels and thumbnails are never among them."""
+    """Return the image and its reductions, finest first. Labels and thumbnails are never among them."""
     if tiff.is_ome:
         ElementTree.fromstring(tiff.ome_metadata or "")  # refuses entities before tifffile would expand them
     if not tiff.series:

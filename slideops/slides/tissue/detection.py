@@ -1,4 +1,4 @@
-"""Which pixels of a slide's overview are tissue."""
+"""Detection tells which pixels of a slide's overview are tissue."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,8 @@ OVERVIEW_MPP = 8
 SMALLEST_SIDE, LARGEST_SIDE = 136, 4096
 GAP_UM, FAT_CELL_UM = 40, 120
 SPECK_PIXELS = 40
-BLOCK, MARGIN = 512, REACH + HALO + 8
+BLOCK = 512
+MARGIN = REACH + HALO + 8
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,15 @@ class Tissue:
 
 
 def overview_shrink(width: int, height: int, mpp: float) -> int:
-    """The power of two by which level 0 is box-averaged to make the overview."""
-    side, longest = math.sqrt(width * height), max(width, height)
+    """Return the power of two by which level 0 is box-averaged to make the overview."""
+    side = math.sqrt(width * height)
+    longest = max(width, height)
     wanted = min(round(math.log2(OVERVIEW_MPP / mpp)), math.floor(math.log2(side / SMALLEST_SIDE)))
     return 1 << max(0, wanted, math.ceil(math.log2(longest / LARGEST_SIDE)))
 
 
 def find_tissue(overview: NDArray[np.uint8], mpp: float) -> Tissue:
-    """Tissue and pen in an RGB overview of `mpp` µm per pixel. Raises SlideError unless it is brightfield."""
+    """Find tissue and pen in an RGB overview of `mpp` µm per pixel. Raise SlideError unless it is brightfield."""
     glass = glass_colour(overview)
     stained, dense, ink = _classify(overview, glass)
     found = _without_specks(stained, ink, mpp)
@@ -47,7 +49,7 @@ def find_tissue(overview: NDArray[np.uint8], mpp: float) -> Tissue:
 
 
 def _classify(overview: NDArray[np.uint8], glass: NDArray[np.float64]) -> Mask:
-    """Stained, densely stained and inked pixels, a block at a time so that the densities stay small."""
+    """Find stained, densely stained and inked pixels, a block at a time so that the densities stay small."""
     height, width = overview.shape[:2]
     classes = np.empty((3, height, width), np.bool_)
     for top, left in product(range(0, height, BLOCK), range(0, width, BLOCK)):
@@ -60,9 +62,10 @@ def _classify(overview: NDArray[np.uint8], glass: NDArray[np.float64]) -> Mask:
 
 
 def _stained(density: OpticalDensity) -> Mask:
-    """Coloured like haematoxylin, eosin, DAB or a mix of them. Dust, bubbles and shadows are grey."""
+    """Find what is coloured like haematoxylin, eosin, DAB or a mix of them. Dust, bubbles and shadows are grey."""
     absorbs_green = density.green - np.minimum(density.red, density.blue) > 0.35 * density.colour
-    colour, shade = density.colour, density.neutral
+    colour = density.colour
+    shade = density.neutral
     clear = colour > 0.05 + 0.35 * shade
     pink = density.green - (density.red + density.blue) / 2
     # Faint colour counts only where it is uneven: the tint of glass drifts too, but smoothly.
@@ -73,7 +76,7 @@ def _stained(density: OpticalDensity) -> Mask:
 
 
 def _grainy(overview: NDArray[np.uint8], glass: float) -> Mask:
-    """Tissue without colour: darker than glass and uneven all over, as an edge or a speck is not."""
+    """Tissue without colour is darker than glass and uneven all over, as an edge or a speck is not."""
     grey = cv2.GaussianBlur(overview[..., 1], (3, 3), 0)
     dark = grey < 0.92 * glass
     uneven = dark & (cv2.absdiff(grey, cv2.medianBlur(grey, 7)) > 2)
@@ -82,7 +85,7 @@ def _grainy(overview: NDArray[np.uint8], glass: float) -> Mask:
 
 
 def _without_specks(found: Mask, ink: Mask, mpp: float) -> Mask:
-    """Drops coloured dust and the last fringes of a pen stroke, which are small and stand alone."""
+    """Drop coloured dust and the last fringes of a pen stroke, which are small and stand alone."""
     found = found & ~ink
     count, labels = cv2.connectedComponents(grow(found, _radius(FAT_CELL_UM, mpp, 2, 12)).view(np.uint8))
     sizes = np.bincount(labels[found & ~grow(ink, HALO)], minlength=count)

@@ -1,4 +1,4 @@
-"""How well a slide is focused."""
+"""Sharpness says how well a slide is focused."""
 
 import math
 from pathlib import Path
@@ -11,11 +11,13 @@ from ..pixels import read_squares
 from ..readers.base import Box
 from .overview import Overview
 
-_SAMPLES, _PX, _MPP = 5, 224, 0.5
+_SAMPLES = 5
+_PX = 224
+_MPP = 0.5
 
 
 def sharpness(cell: NDArray[np.uint8]) -> float:
-    """Contrast within nuclei over contrast between them, for RGB tissue at about 0.5 µm/px.
+    """Return contrast within nuclei over contrast between them, for RGB tissue at about 0.5 µm/px.
 
     Stain strength cancels in the ratio. The finest detail is left out, as it is mostly sensor and JPEG noise.
     """
@@ -28,7 +30,7 @@ def sharpness(cell: NDArray[np.uint8]) -> float:
 
 
 def slide_sharpness(path: Path, mpp: float, overview: Overview, bounds: Box) -> float:
-    """The median over a few squares that lie as far inside the tissue as any."""
+    """Return the median over a few squares that lie as far inside the tissue as any."""
     side = min(_PX * _MPP / mpp, bounds.width, bounds.height)
     step = max(1, math.ceil(side / overview.resolution.downsample))
     rows, columns = (max(1, length // step) for length in overview.mask.shape)

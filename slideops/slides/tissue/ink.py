@@ -1,4 +1,4 @@
-"""Which pixels of a slide's overview lie under pen."""
+"""These rules tell which pixels of a slide's overview lie under pen."""
 
 from .optical_density import Mask, OpticalDensity, erode, grow
 
@@ -8,7 +8,9 @@ HALO = 5  # pixels over which it fades out: pen lies on the coverslip, out of fo
 
 def find_ink(density: OpticalDensity) -> Mask:
     red, green, blue = density.red, density.green, density.blue
-    neutral, colour, flat = density.neutral, density.colour, density.flat
+    neutral = density.neutral
+    colour = density.colour
+    flat = density.flat
     cold, warm, cyan = red - blue, blue - red, red - green
 
     # Haematoxylin and eosin both absorb green, so whatever lets it through is pen.
@@ -37,7 +39,7 @@ def find_ink(density: OpticalDensity) -> Mask:
 
 
 def _stroke(certain: Mask, likely: Mask, faint: Mask) -> Mask:
-    """Solid patches of a colour that no stain has, with the thinner ink of that hue around them."""
+    """Find solid patches of a colour that no stain has, with the thinner ink of that hue around them."""
     solid = erode(certain, 1)  # single nuclei and red cells can have any of these colours
     if not solid.any():
         return solid

@@ -1,4 +1,4 @@
-"""What a slide does to the light that passes through it, measured against its own glass."""
+"""What a slide does to the light that passes through it is measured against its own glass."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ FLAT = 8  # grey levels by which bare glass and pen vary within five pixels
 
 @dataclass(frozen=True)
 class OpticalDensity:
-    """Optical density, ln(glass / pixel), in which stain, ink and shadow add up."""
+    """In optical density, ln(glass / pixel), stain, ink and shadow add up."""
 
     red: Plane
     green: Plane
@@ -37,7 +37,7 @@ def measure(pixels: NDArray[np.uint8], glass: NDArray[np.float64]) -> OpticalDen
 
 
 def glass_colour(overview: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """The colour of the brightest pixels, as far as glass under a lamp can have it."""
+    """Return the colour of the brightest pixels, as far as glass under a lamp can have it."""
     smooth, flat = _smooth(overview)
     step = max(1, round(flat.size**0.5 / 80))
     sample = np.s_[::step, ::step]
@@ -46,7 +46,8 @@ def glass_colour(overview: NDArray[np.uint8]) -> NDArray[np.float64]:
     scanned = ~grow(cv2.inRange(smooth, WHITE - 3, WHITE) > 0, 2)[sample]
     if not scanned.any():
         return WHITE
-    pixels, flat = smooth[sample][scanned], flat[sample][scanned]
+    pixels = smooth[sample][scanned]
+    flat = flat[sample][scanned]
     brightest = np.argsort(pixels[:, 1], kind="stable")[-(len(pixels) // 40 + 1) :]
     tint = np.median(pixels[brightest], axis=0).clip(1)
     red, green, blue = np.log(tint)

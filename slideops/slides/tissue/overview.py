@@ -1,4 +1,4 @@
-"""A slide made small enough to see whole, with its tissue marked."""
+"""An overview is a slide made small enough to see whole, with its tissue marked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Overview:
 
     @property
     def colour(self) -> Sequence[float]:
-        """The tissue's mean."""
+        """It is the tissue's mean."""
         stride = 1 + int(np.sqrt(np.count_nonzero(self.mask) / _COLOUR_SAMPLES))
         pixels, mask = self.pixels[::stride, ::stride].copy(), self.mask[::stride, ::stride].copy()
         return cv2.mean(pixels, mask.view(np.uint8))[:3]
@@ -75,7 +75,7 @@ def _region_mask(slide: Slide, layout: Layout, resolution: Resolution, box: Box)
 
 
 def regions_of(slide: Slide) -> "list[Region]":
-    """What is drawn on it. The import waits, as most slides have nothing."""
+    """Return what is drawn on it. The import waits, as most slides have nothing."""
     if not slide.annotations:
         return []
     from ..annotations.reading import read_regions

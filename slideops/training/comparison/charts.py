@@ -1,4 +1,4 @@
-"""The charts of the comparison page. Most show one recipe, so that they stay legible however many there are."""
+"""Most of the comparison's charts show one recipe, so that they stay legible however many there are."""
 
 import base64
 import io
@@ -33,13 +33,15 @@ def roc_chart(predictions: Predictions) -> str:
 def sweep(predictions: Predictions, thresholds: Floats, shares: Floats | None = None) -> dict[str, Floats]:
     """A case is positive if it is of any class but the mildest, and called so if its share or probability is above."""
     evidence = 1 - predictions.probabilities[:, 0] if shares is None else shares
-    positive, called = predictions.labels > 0, evidence > thresholds[:, None]
+    positive = predictions.labels > 0
+    called = evidence > thresholds[:, None]
     counted = (called[:, positive], ~called[:, ~positive], called == positive, called)
     return {name: own.mean(axis=1) for name, own in zip(SWEPT, counted, strict=True) if own.size}
 
 
 def sweep_chart(predictions: Predictions, shares: Floats | None) -> str:
-    axes, thresholds = _panel(), np.linspace(0, 1, 101)
+    axes = _panel()
+    thresholds = np.linspace(0, 1, 101)
     for name, values in sweep(predictions, thresholds, shares).items():
         axes.plot(thresholds, values, color=colour(SWEPT.index(name)))
     axes.set_xlabel("Probability" if shares is None else "Share of positive patches")
@@ -47,8 +49,9 @@ def sweep_chart(predictions: Predictions, shares: Floats | None) -> str:
 
 
 def accuracy_by_factor(predictions: Predictions, factors: Floats) -> list[tuple[float, float, int]]:
-    """The median factor, the accuracy and the number of cases, for each doubling of the factor."""
-    right, octaves = predictions.labels == predictions.calls, np.rint(np.log2(factors))
+    """Return the median factor, the accuracy and the number of cases, for each doubling of the factor."""
+    right = predictions.labels == predictions.calls
+    octaves = np.rint(np.log2(factors))
     groups = [octaves == octave for octave in np.unique(octaves)]
     return [(float(np.median(factors[own])), float(right[own].mean()), int(own.sum())) for own in groups]
 

@@ -1,4 +1,4 @@
-"""Recipes side by side."""
+"""The findings say in words how recipes compare."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -73,11 +73,13 @@ def local_or_global(ranking: Sequence[Ranked], draws: Mapping[str, Mapping[str, 
             "Fine detail adds nothing clear: the whole image scaled down does as well as patches at full resolution",
         ),
     }
-    findings, measured = [], {ranked.recipe: ranked.auroc or 0 for ranked in ranking}
+    findings = []
+    measured = {ranked.recipe: ranked.auroc or 0 for ranked in ranking}
     for (local, whole), (if_better, otherwise) in questions.items():
         areas = [measured[name] for name in (local, whole) if name in measured]
         if len(areas) == 2 and max(areas) > _INFORMATIVE_AUROC:
-            gap, (low, high) = areas[0] - areas[1], interval(draws[local]["auroc"] - draws[whole]["auroc"]) or (0, 0)
+            gap = areas[0] - areas[1]
+            (low, high) = interval(draws[local]["auroc"] - draws[whole]["auroc"]) or (0, 0)
             unclear = f"It is unclear whether {local} beats {whole}"
             verdict = if_better if low > 0 else otherwise if gap < _NEGLIGIBLE_AUROC else unclear
             findings.append(f"{verdict} (AUROC {gap:+.3f}, 95% interval {low:+.3f} to {high:+.3f}).")

@@ -1,4 +1,4 @@
-"""A comparison as one page."""
+"""A comparison is shown as one page."""
 
 import math
 from collections.abc import Sequence
@@ -56,8 +56,9 @@ def render_comparison(comparison: Comparison, results: Sequence[ComparisonResult
 
 
 def _size_groups(sizes: Sequence[tuple[int, int]]) -> dict[str, NDArray[np.bool_]]:
-    """Each size where they are few, and otherwise quarters by area."""
-    sides, areas = np.array(sizes), np.prod(sizes, axis=1)
+    """Group by each size where they are few, and otherwise quarters by area."""
+    sides = np.array(sizes)
+    areas = np.prod(sizes, axis=1)
     if len(distinct := sorted(set(sizes), key=math.prod)) <= _MOST_SIZES:
         return {_in_words(size): (sides == size).all(axis=1) for size in distinct}
     quarters = np.searchsorted(np.quantile(areas, [0.25, 0.5, 0.75]), areas)

@@ -1,4 +1,4 @@
-"""Recipes in order, with their figures and their paired differences."""
+"""Recipes are put in order, with their metrics and their paired differences."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Ranked:
 
 
 def rank(results: Mapping[str, ComparisonResult], draws: Mapping[str, Mapping[str, Floats]]) -> list[Ranked]:
-    """Best first. `draws` holds each one's metrics over the same draws of patients."""
+    """The best comes first. `draws` holds each one's metrics over the same draws of patients."""
     measured = {name: summary(own.predictions) for name, own in results.items()}
     headline = {name: {metric: own[metric] or 0 for metric in HEADLINE} for name, own in measured.items()}
     order = sorted(results, key=lambda name: (-headline[name]["balanced_accuracy"], -headline[name]["auroc"]))

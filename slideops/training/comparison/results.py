@@ -1,4 +1,4 @@
-"""One recipe in a comparison."""
+"""Each recipe in a comparison has one result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -68,6 +68,6 @@ def cross_validate(
 
 
 def on_shared_cases(results: Sequence[ComparisonResult]) -> dict[str, ComparisonResult]:
-    """By recipe, each on the cases that all could score."""
+    """Return each recipe's result on the cases that all could score."""
     shared = set.intersection(*(set(result.names) for result in results))
     return {result.recipe: result.on(shared) for result in results}
