@@ -1,98 +1,114 @@
-"""The default recipe beside torchmil's ABMIL: the same encoder and patient folds, with each search inside the folds."""
+"""The default recipe beside release 0.1.0's and torchmil's ABMIL, on the same folds, with each search inside them."""
 
 import argparse
+import sys
 import tempfile
-import time
-from collections import defaultdict
+from functools import cache, partial
+from itertools import compress, product
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
-from cohorts import glas_folder
-from heads import RECIPE, Abmil, context, embedded_cases, outcomes
-from needle import FIELD, write_needle_cohort
+from heads import COHORTS, DEFAULT, RELEASE, Cohort, Peer
+from joblib import Parallel, delayed
+from needle import FIELD
 from safetensors.torch import load_file
+from scipy.special import softmax
 
-from slideops.cohort.settings import StudySettings
-from slideops.cohort.study import Study
 from slideops.evaluation.intervals import bootstrap, interval
 from slideops.evaluation.metrics import summary
-from slideops.models.method import Case, Prediction
+from slideops.models.method import Case, Heat
 from slideops.models.model import joined_prediction
-from slideops.models.recipes import build_method
-from slideops.services.cluster import Cluster
-from slideops.training.final_model import join
-from slideops.training.plan import patient_folds
-from slideops.training.search import search
-from slideops.training.trial import Job
+from slideops.training.final_model import FinalModel
+from slideops.training.successive_halving import SuccessiveHalving
+from slideops.training.trial import fit_trial
 
-OUTER_FOLDS = 4
+peer = cache(Peer)  # one for each worker
 
 
-def default_recipe(job: Job, test: list[Case], cluster: Cluster) -> list[Prediction]:
+def ours(cohort: Cohort, cases: list[Case], tested: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+    """Return the calls, the probabilities and whether the top cell is in the lesion. The trials run here in turn."""
+    torch.set_num_threads(1)
+    job = cohort.job(DEFAULT, list(compress(cases, ~tested)), seed)
     with tempfile.TemporaryDirectory() as folder:
-        trials = search(job, RECIPE.candidates, Path(folder), cluster)
-        committee, _ = join(trials, job.labels, RECIPE.committee)
-        methods = [build_method(job.method, trials[index].params, job.context) for index in committee]
-        for method, index in zip(methods, committee, strict=True):
-            method.restore(load_file(trials[index].learnt))
-    return [joined_prediction(methods, list(committee.values()), case) for case in test]
+        halving = SuccessiveHalving(job, DEFAULT.candidates, Path(folder))
+        while waiting := halving.waiting():
+            fit_trial(job, waiting[0].params, waiting[0].short, 1, waiting[0].folder)
+        final = FinalModel.of(job, halving.results(), DEFAULT.committee)
+        methods = [job.method_with(final.trials[index].params) for index in final.members]
+        for method, index in zip(methods, final.members, strict=True):
+            method.restore(load_file(final.trials[index].learnt))
+    test = list(compress(cases, tested))
+    predicted = [joined_prediction(methods, list(final.members.values()), case) for case in test]
+    scores = np.array([own.scores for own in predicted])
+    found = [in_lesion(cohort, case, own.heats[0]) for case, own in zip(test, predicted, strict=True)]
+    return *job.target.calibrated(final.scores, job.labels).predict(scores), np.array(found)
 
 
-def measure(name: str, cohort: Path, options: argparse.Namespace, abmil: Abmil, cluster: Cluster) -> None:
-    cases, table = embedded_cases(cohort, options.work / "features"), pd.read_csv(cohort / "labels.csv", index_col=0)
-    # As ABMIL is usually run, nothing is done about stain.
-    plain = embedded_cases(cohort, options.work / "features", stain_normalisation=False)
-    results, seconds, found = defaultdict(list), defaultdict(float), []
-    for seed in range(options.seeds):
-        outer, margins = patient_folds(cases, OUTER_FOLDS, seed), defaultdict(lambda: np.empty(len(cases)))
-        margins["ABMIL, usual"], seconds["ABMIL, usual"] = abmil("usual", plain, outer, seed)
-        for fold in range(OUTER_FOLDS):
-            train, test = (
-                [case for case, own in zip(cases, outer, strict=True) if (own == fold) == side] for side in (0, 1)
-            )
-            inner = np.full(len(cases), -1)
-            inner[outer != fold] = patient_folds(train, RECIPE.folds, seed)
-            started = time.perf_counter()
-            predictions = default_recipe(Job(RECIPE.method, context(seed), train, inner[outer != fold]), test, cluster)
-            seconds["slideops"] += time.perf_counter() - started
-            margins["slideops"][outer == fold] = [np.diff(prediction.scores)[0] for prediction in predictions]
-            theirs, took = abmil("searched", cases, inner, seed)
-            margins["ABMIL, searched"][outer == fold] = theirs[outer == fold]
-            seconds["ABMIL, searched"] += took
-            for case, prediction in zip(test, predictions, strict=True):
-                if "x" in table and case.label == prediction.scores.argmax() == 1:
-                    heat = prediction.heats[0]
-                    offset = heat.coords[heat.values.argmax()] + heat.side / 2 - table.loc[case.name, ["x", "y"]]
-                    found.append(((offset >= 0) & (offset < FIELD)).all())
-        for method, own in margins.items():
-            results[method].append(outcomes(cases, own))
+def theirs(mode: str, command: list[str], cohort: Cohort, cases: list[Case], tested: np.ndarray, seed: int) -> tuple:
+    folds = np.full(len(cases), -1)
+    folds[~tested] = cohort.job(DEFAULT, list(compress(cases, ~tested)), seed).folds
+    scores = peer(*command)(mode, cases, folds, seed)[0][tested]
+    return scores.argmax(axis=1), softmax(scores, axis=1), np.zeros(len(scores), bool)
+
+
+def in_lesion(cohort: Cohort, case: Case, heat: Heat) -> bool:
+    corner = cohort.table.reindex(columns=["x", "y"]).loc[case.name].to_numpy()
+    offset = heat.coords[heat.values[:, -1].argmax()] + heat.side / 2 - corner
+    return bool(((offset >= 0) & (offset < FIELD)).all())
+
+
+def measure(name: str, options: argparse.Namespace, parallel: Parallel) -> None:
+    cohort = Cohort.named(name, options.work.resolve())
+    cases = {"slideops": cohort.cases(DEFAULT)}
+    fits = {"slideops": ours}
+    if options.release:
+        cases["release 0.1.0"] = cohort.cases(RELEASE)
+        fits["release 0.1.0"] = partial(theirs, "", [sys.executable, "release.py", options.release])
+    if options.torchmil:
+        # As ABMIL is usually run, it has a ResNet's output, and nothing is done about stain.
+        cases["ABMIL, usual"] = cohort.cases(RELEASE, stain_normalisation=False, stages=False, cell_um=(112.0,))
+        cases["ABMIL, searched"] = cases["slideops"]
+        fits |= {f"ABMIL, {mode}": partial(theirs, mode, [options.torchmil, "abmil.py"]) for mode in options.abmil}
+    cases = {method: cases[method] for method in fits}
+    outer = [cohort.outer_folds(seed) for seed in range(options.seeds)]
+    tasks = list(product(cases, range(options.seeds), np.unique(outer)))
+    done = parallel(
+        delayed(fits[method])(cohort, cases[method], outer[seed] == fold, seed) for method, seed, fold in tasks
+    )
+    runs = {method: [] for method in cases}
+    hits = []
+    for method, seed in product(cases, range(options.seeds)):
+        parts = [part for task, part in zip(tasks, done, strict=True) if task[:2] == (method, seed)]
+        order = np.argsort(outer[seed], kind="stable").argsort()
+        calls, probabilities, found = (np.concatenate(column)[order] for column in zip(*parts, strict=True))
+        runs[method].append(run := cohort.predictions(calls, probabilities))
+        hits += found[(run.labels == 1) & (calls == 1)].tolist() if method == "slideops" else []
+    report(name, runs)
+    if "x" in cohort.table:
+        print(f"{name}: the top cell is in the lesion in {sum(hits)} of our {len(hits)} true positives")
+
+
+def report(name: str, runs: dict[str, list]) -> None:
     for metric in ("balanced_accuracy", "auroc"):
-        means = {method: np.mean([summary(run)[metric] for run in runs]) for method, runs in results.items()}
-        draws = {method: np.mean([bootstrap(run)[metric] for run in runs], axis=0) for method, runs in results.items()}
+        means = {method: np.mean([summary(run)[metric] for run in own]) for method, own in runs.items()}
+        draws = {method: np.mean([bootstrap(run)[metric] for run in own], axis=0) for method, own in runs.items()}
         print(f"{name}, {metric}: slideops {means['slideops']:.3f}")
-        for peer in ("ABMIL, usual", "ABMIL, searched"):
+        for peer in list(runs)[1:]:
             low, high = interval(draws["slideops"] - draws[peer])
             ratio = (1 - means["slideops"]) / (1 - means[peer])
             print(f"  {peer} {means[peer]:.3f}; our lead {low:+.3f} to {high:+.3f}; our error {ratio:.2f} of theirs")
-    print(f"{name}: searches took {seconds['slideops']:.0f} s, and ABMIL's {seconds['ABMIL, searched']:.0f} s")
-    if found:
-        print(f"{name}: the most attended cell is in the lesion in {np.mean(found):.0%} of {len(found)} true positives")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("torchmil", help="the Python of an environment with torchmil and h5py")
-    parser.add_argument("--work", type=Path, required=True, help="keeps the needle cohort and the features")
-    parser.add_argument("--cohort", nargs="+", choices=["glas", "needle"], default=["glas", "needle"])
+    parser.add_argument("--release", help="a checkout of release 0.1.0")
+    parser.add_argument("--torchmil", help="the Python of an environment with torchmil and h5py")
+    parser.add_argument("--abmil", nargs="+", choices=["usual", "searched"], default=["usual", "searched"])
+    parser.add_argument("--work", type=Path, required=True, help="keeps the needle cohorts and the features")
+    parser.add_argument("--cohort", nargs="+", choices=COHORTS, default=COHORTS)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    options.work = options.work.resolve()
-    torch.set_num_threads(1)
-    if not (options.work / "needle").exists():
-        write_needle_cohort(glas_folder(), options.work / "needle")
-    with Cluster(Study(options.work, StudySettings(name="benchmark", slides=".", labels={"path": "."}))) as cluster:
-        peer = Abmil(options.torchmil)
+    with Parallel(n_jobs=-1) as parallel:
         for name in options.cohort:
-            measure(name, glas_folder() if name == "glas" else options.work / name, options, peer, cluster)
+            measure(name, options, parallel)

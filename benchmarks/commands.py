@@ -12,10 +12,10 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from slideops.demo.cohort import write_cohort
 from timing import SLIDEOPS, timed
 
 from slideops import api
+from slideops.demo.cohort import write_cohort
 
 PORT = 5871
 

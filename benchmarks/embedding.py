@@ -12,31 +12,31 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
 from cohorts import FORMS, Form, write_photos, write_slide
 from timing import PEERS, SLIDEOPS, cells_in, timed
 
+from slideops.features.encoders.encoder import fetch_encoder
+from slideops.features.encoders.preparation import Cells
+from slideops.features.encoders.runner import Runner
+from slideops.features.settings import View
 
-def encoder_rate(options: argparse.Namespace, precision: str, seconds: float = 4) -> float:
-    """The ceiling: the tuned encoder alone, on cells that are already on its device."""
-    import torch
 
-    from slideops.features.encoders.fetching import fetch_weights
-    from slideops.features.encoders.preparation import Cells
-    from slideops.features.encoders.runner import Encoder
-    from slideops.features.settings import FeatureSettings
-
-    settings = FeatureSettings(encoder={"name": options.encoder, "weights": options.weights}, precision=precision)
-    with Encoder(fetch_weights(settings), settings) as encoder:
-        cells = [Cells(torch.randint(256, (encoder.batch, 224, 224, 3), dtype=torch.uint8).to(encoder.device))]
+def encoder_rate(view: View, precision: str, seconds: float = 4) -> float:
+    """Return the ceiling: the cells a second of the tuned encoder alone, when they are already on its device."""
+    encoder = fetch_encoder(view, precision)
+    with Runner({encoder}) as runner:
+        batch = runner.batch[encoder]
+        cells = [Cells(torch.randint(256, (batch, 224, 224, 3), dtype=torch.uint8).to(runner.device))]
 
         def rate(batches: int) -> float:
             started = time.perf_counter()
-            for done in [encoder.submit(cells) for _ in range(batches)]:
+            for done in [runner.submit(encoder, cells) for _ in range(batches)]:
                 done.result()
-            return batches * encoder.batch / (time.perf_counter() - started)
+            return batches * batch / (time.perf_counter() - started)
 
-        rate(2 * encoder.lanes)
-        return rate(2 * int(1 + rate(4 * encoder.lanes) * seconds / encoder.batch / 2))
+        rate(runner.lanes)
+        return rate(runner.lanes * int(1 + rate(runner.lanes) * seconds / batch / runner.lanes))
 
 
 def make_cohort(folder: Path, name: str, options: argparse.Namespace) -> None:
@@ -73,7 +73,9 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
     write_slide(tiny / "tiny.svs", Form(tissue=0.25), cells=1)
     start, ceiling = {}, {}
     for precision in options.precision:
-        ceiling[precision] = encoder_rate(options, precision)
+        ceiling[precision] = encoder_rate(
+            View(cell_um=112, encoder={"name": options.encoder, "weights": options.weights}), precision
+        )
         start[precision] = ours(tiny, precision)[0]
         print(
             f"slideops {precision}: start-up {start[precision]:.1f} s; encoder alone {ceiling[precision]:,.0f} cells/s"

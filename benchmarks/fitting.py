@@ -10,18 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cohorts import glas_folder
-from heads import RECIPE, Abmil, context, embedded_cases, outcomes
+from heads import DEFAULT, Cohort, Peer
 from needle import patient_groups
+from sklearn.metrics import roc_auc_score
 
-from slideops.evaluation.metrics import summary
 from slideops.features.hdf5 import FeatureWriter, read_bag, read_info
 from slideops.features.store import Embedded
 from slideops.models.heads.bags import training_set
 from slideops.models.method import Case
-from slideops.models.recipes import build_method
 from slideops.slides.grid import Grid
 from slideops.slides.resolution import Resolution
-from slideops.training.plan import patient_folds
+from slideops.training.trial import Job
 
 COLUMNS, ROWS, LESION = 100, 50, 10
 
@@ -36,13 +35,15 @@ def large_bags(glas: list[Case], count: int, folder: Path) -> list[Case]:
         )
     pools = [[np.concatenate(own).astype(np.float32) for own in pool] for pool in pools.values() if all(pool)]
     places = np.argwhere(np.ones((ROWS, COLUMNS)))
-    grid = Grid(Resolution(0, 1, 1), 224, places[:, ::-1] * 224, places, np.zeros(len(places), int))
+    grid = Grid(
+        Resolution(0, 1, 1), 224, places[:, ::-1] * 224, places, np.zeros(len(places), int), np.ones(len(places))
+    )
     info = replace(read_info(glas[0].slides[0].files[112]), cells=len(places))
     for index in range(count):
         group, label = index // 2 % len(pools), index % 2
         lesion = ((places >= 20) & (places < 20 + LESION)).all(axis=1) & bool(label)
         benign, malignant = (pool[rng.integers(len(pool), size=len(places))] for pool in pools[group])
-        writer = FeatureWriter(folder / f"{index}.h5", "", RECIPE.embedding, info, grid)
+        writer = FeatureWriter(folder / f"{index}.h5", "", DEFAULT.embedding, info, grid)
         writer.append(np.where(lesion[:, None], malignant, benign))
         writer.commit()
         cases.append(
@@ -51,31 +52,34 @@ def large_bags(glas: list[Case], count: int, folder: Path) -> list[Case]:
     return cases
 
 
-def ours(cases: list[Case], folds: np.ndarray) -> tuple[np.ndarray, float]:
+def ours(job: Job) -> tuple[np.ndarray, float]:
     training_set.cache_clear()
-    method, started = build_method(RECIPE.method, RECIPE.candidates[0], context(0)), time.perf_counter()
-    *_, scores = method.fit(cases, folds)
-    return np.diff(scores)[:, 0], time.perf_counter() - started
+    started = time.perf_counter()
+    *_, scores = job.method_with(DEFAULT.candidates[0]).fit(job.cases, job.folds)
+    return scores, time.perf_counter() - started
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
-    glas, abmil = embedded_cases(glas_folder(), options.work.resolve() / "features"), Abmil(options.torchmil)
+    cohort = Cohort.named("glas", options.work.resolve())
+    glas = cohort.cases(DEFAULT)
     large = large_bags(glas, options.bags, scratch)
-    for fit in (ours, lambda *task: abmil("usual", *task, 0)):  # so that neither is charged for its imports
-        fit(glas[:12], np.arange(12) % 2)
+    abmil = Peer(options.torchmil, "abmil.py")
+
+    def theirs(job: Job) -> tuple[np.ndarray, float]:
+        return abmil("folds", job.cases, job.folds, 0)
+
+    for fit in (ours, theirs):  # so that neither is charged for its imports
+        fit(cohort.job(DEFAULT, glas[::10], 0))
     for name, cases in (("GlaS", glas), (f"{len(large)} bags of 5,000 cells", large)):
-        folds = patient_folds(cases, RECIPE.folds, 0)
-        (our_scores, our_time), (their_scores, their_time) = ours(cases, folds), abmil("usual", cases, folds, 0)
-        areas = [summary(outcomes(cases, scores))["auroc"] for scores in (our_scores, their_scores)]
+        job = cohort.job(DEFAULT, cases, 0)
+        (our_scores, our_time), (their_scores, their_time) = ours(job), theirs(job)
+        areas = [roc_auc_score(job.labels, np.diff(scores)[:, 0]) for scores in (our_scores, their_scores)]
         print(f"{name}: slideops {our_time:.2f} s, ABMIL {their_time:.1f} s: {their_time / our_time:.1f}×; ", end="")
         print(f"AUROC {areas[0]:.3f} against {areas[1]:.3f}", flush=True)
     if options.stream:
-        cases = (large * options.stream)[: options.stream]
-        seconds, peak = (
-            ours(cases, patient_folds(cases, RECIPE.folds, 0))[1],
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        )
-        print(f"{len(cases):,} bags of 5,000 cells: {seconds:.0f} s, in {peak / 1e6:.1f} GB of memory")
+        seconds = ours(cohort.job(DEFAULT, (large * options.stream)[: options.stream], 0))[1]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        print(f"{options.stream:,} bags of 5,000 cells: {seconds:.0f} s, in {peak / 1e6:.1f} GB of memory")
 
 
 if __name__ == "__main__":

@@ -1,60 +1,88 @@
-"""What the benchmarks of classifiers share: embedded two-class cohorts, and ABMIL in its own environment."""
+"""The benchmarks of classifiers share embedded cohorts, and peers in their own environments."""
 
 import json
 import subprocess
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from needle import GLAS_MPP
+from cohorts import glas_folder
+from needle import GLAS_MPP, write_needle_cohort
 from timing import PEERS
 
 from slideops.evaluation.metrics import Predictions
-from slideops.features.encoders.fetching import fetch_weights
 from slideops.features.source import embed
 from slideops.features.store import Store
 from slideops.models.method import Case, Context
-from slideops.models.recipes import load_recipe
+from slideops.models.recipes import Recipe, load_recipe
+from slideops.models.targets.class_names import arrange_classes
+from slideops.models.targets.classes import Classes
 from slideops.slides.discovery import slides_in
+from slideops.training.plan import patient_folds
+from slideops.training.trial import Job
 
-CLASSES = ("benign", "malignant")
-RECIPE = load_recipe("default", {})
-
-
-def context(seed: int) -> Context:
-    return Context(CLASSES, RECIPE.embedding, fetch_weights(RECIPE.embedding), seed)
-
-
-def embedded_cases(cohort: Path, features: Path, **changes: object) -> list[Case]:
-    settings, table = RECIPE.embedding.model_copy(update=changes), pd.read_csv(cohort / "labels.csv", index_col=0)
-    results = embed(
-        slides_in([cohort / "slides"], GLAS_MPP), Store(features, settings, fetch_weights(settings)), settings.cell_um
-    )
-    cases = [Case(result.slide.slide_id, (result,)) for result in results]
-    return [replace(c, patient=table.patient_id[c.name], label=CLASSES.index(table.label[c.name])) for c in cases]
+DEFAULT = load_recipe("default", {})
+RELEASE = load_recipe("default", {"default": {"features": {"views": []}}})  # it has release 0.1.0's features
+NEEDLES = {"needle": 4, "hard-needle": 7}  # fields across
+COHORTS = ["breast", "glas", *NEEDLES]
 
 
-def outcomes(cases: list[Case], margins: np.ndarray) -> Predictions:
-    labels, patients = np.array([case.label for case in cases]), np.array([case.patient for case in cases])
-    return Predictions(CLASSES, labels, (margins > 0).astype(int), np.column_stack([-margins, margins]), patients)
+@dataclass(frozen=True)
+class Cohort:
+    folder: Path
+    mpp: float
+    features: Path
+
+    @classmethod
+    def named(cls, name: str, work: Path) -> "Cohort":
+        if name in NEEDLES and not (work / name).exists():
+            write_needle_cohort(glas_folder(), work / name, NEEDLES[name])
+        folder = work / name if name in NEEDLES else glas_folder().with_name(name)
+        return cls(folder, 0.84 if name == "breast" else GLAS_MPP, work / "features")
+
+    @property
+    def table(self) -> pd.DataFrame:
+        table = pd.read_csv(self.folder / "labels.csv", index_col=0).sort_index()
+        return table if "patient_id" in table else table.assign(patient_id=table.index)
+
+    @property
+    def target(self) -> Classes:
+        classes, ordered = arrange_classes(self.table.label, ())
+        return Classes(classes=classes, ordered=ordered)
+
+    def cases(self, recipe: Recipe, **changes: object) -> list[Case]:
+        store = Store.with_encoders(self.features, recipe.embedding.model_copy(update=changes))
+        results = embed(slides_in([self.folder / "slides"], self.mpp), store)
+        labels = map(self.target.encode, self.table.label)
+        rows = zip(results, self.table.itertuples(), labels, strict=True)
+        return [Case(row.Index, (result,), row.patient_id, label) for result, row, label in rows]
+
+    def outer_folds(self, seed: int) -> np.ndarray:
+        """Where patients are unknown, neighbouring images often share one, so those go by blocks."""
+        table = self.table
+        return table.block.to_numpy() if "block" in table else patient_folds(table.patient_id, table.label, 4, seed)
+
+    def job(self, recipe: Recipe, cases: list[Case], seed: int) -> Job:
+        folds = patient_folds([case.patient for case in cases], [case.label for case in cases], recipe.folds, seed)
+        return Job(recipe.method, Context(self.target, recipe.embedding, seed=seed), cases, folds)
+
+    def predictions(self, calls: np.ndarray, probabilities: np.ndarray) -> Predictions:
+        labels = np.array(list(map(self.target.encode, self.table.label)))
+        return Predictions(self.target.classes, labels, calls, probabilities, self.table.patient_id.to_numpy(str))
 
 
-class Abmil:
-    def __init__(self, python: str) -> None:
-        self._process = subprocess.Popen(
-            [python, PEERS / "abmil.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+class Peer:
+    """A script in peers/ takes tasks on its standard input, in its own environment."""
+
+    def __init__(self, python: str, script: str, *arguments: str) -> None:
+        command = [python, PEERS / script, *arguments]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def __call__(self, mode: str, cases: list[Case], folds: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
         files = {um: [str(case.slides[0].files[um]) for case in cases] for um in cases[0].slides[0].files}
-        task = {
-            "mode": mode,
-            "files": files,
-            "labels": [case.label for case in cases],
-            "folds": folds.tolist(),
-            "seed": seed,
-        }
+        labels = [case.label for case in cases]
+        task = {"mode": mode, "files": files, "labels": labels, "folds": folds.tolist(), "seed": seed}
         print(json.dumps(task), file=self._process.stdin, flush=True)
         answer = json.loads(self._process.stdout.readline())
         return np.array(answer["scores"]), answer["seconds"]

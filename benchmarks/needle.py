@@ -1,4 +1,4 @@
-"""The needle cohort: slides composed of 4 × 4 real GlaS fields, where half have one malignant field."""
+"""The needle cohorts are slides composed of real GlaS fields, of which half have one malignant field."""
 
 from pathlib import Path
 
@@ -24,8 +24,8 @@ def patient_groups(glas: pd.DataFrame) -> dict[str, int]:
     return groups
 
 
-def write_needle_cohort(glas_folder: Path, folder: Path, slides: int = 96, seed: int = 0) -> None:
-    """A slide's fields all come from one group of patients, which its `patient_id` names."""
+def write_needle_cohort(glas_folder: Path, folder: Path, across: int, slides: int = 96, seed: int = 0) -> None:
+    """A slide has `across` × `across` fields, all from one group of patients, which its `patient_id` names."""
     glas = pd.read_csv(glas_folder / "labels.csv")
     images = {name: Image.open(glas_folder / "slides" / f"{name}.jpg") for name in glas.slide_id}
     glas = glas[[images[name].width >= FIELD[0] and images[name].height >= FIELD[1] for name in glas.slide_id]]
@@ -36,14 +36,14 @@ def write_needle_cohort(glas_folder: Path, folder: Path, slides: int = 96, seed:
     rows = []
     for index in range(slides):
         group, positive = index // 2 % len(pools), index % 2
-        pool, needle = pools[group], rng.integers(16) if positive else -1
+        pool, needle = pools[group], rng.integers(across**2) if positive else -1
         fields = []
-        for place in range(16):
+        for place in range(across**2):
             name = rng.choice(pool.slide_id[pool.label == ("malignant" if place == needle else "benign")])
             field = np.asarray(images[name])[: FIELD[1], : FIELD[0]]
             fields.append(field[:: rng.choice([1, -1]), :: rng.choice([1, -1])])
-        pixels = np.vstack([np.hstack(fields[row : row + 4]) for row in range(0, 16, 4)])
+        pixels = np.vstack([np.hstack(fields[row : row + across]) for row in range(0, across**2, across)])
         write_svs(folder / "slides" / f"needle_{index}.svs", pixels, GLAS_MPP, quality=90)
-        x, y = (needle % 4 * FIELD[0], needle // 4 * FIELD[1]) if positive else (None, None)
+        x, y = (needle % across * FIELD[0], needle // across * FIELD[1]) if positive else (None, None)
         rows.append((f"needle_{index}", f"group_{group}", "malignant" if positive else "benign", x, y))
     pd.DataFrame(rows, columns=["slide_id", "patient_id", "label", "x", "y"]).to_csv(folder / "labels.csv", index=False)

@@ -121,16 +121,17 @@ def _slide_libraries() -> str:
 
 
 def _weights(study: Study | None) -> str:
-    from .features.encoders.encoder import encoder_for
+    from .features.encoders.encoder import encoder_for, how_to_fetch
     from .models.recipes import load_recipe
     from .training.plan import study_recipe
 
     recipe = study_recipe(study, study.settings.recipe) if study else load_recipe("default", {})
     folders = {view.encoder.name: encoder_for(view, recipe.features.precision).folder for view in recipe.views}
     if missing := [name for name, folder in folders.items() if not folder.exists()]:
+        sources = [view.encoder for view in recipe.views if view.encoder.name in missing]
         raise _WarningError(
             f"not on this machine yet: {', '.join(missing)}",
-            "The first retrain fetches them. With no network, see Encoders in docs/reference.md.",
+            f"The first retrain fetches them. {how_to_fetch(sources)}",
         )
     return "; ".join(f"{name}, in {folder}" for name, folder in folders.items()) or "the recipe needs none"
 

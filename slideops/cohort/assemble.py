@@ -9,6 +9,7 @@ import pandas as pd
 from ..errors import SlideError
 from ..slides.discovery import Found, find_slides, refuse_clashes, with_annotations
 from ..slides.grid import Layout
+from ..slides.survey import SURVEYS
 from ..slides.twins import find_twins
 from ..utils.names import name_key, patient_key, readable, respelled
 from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
@@ -130,7 +131,8 @@ def _examined(study: Study, rows: pd.DataFrame, found: Found, file_index: FileIn
         if row.slide
     }
     layout = Layout(region=study.settings.region_names)
-    results = dict(zip(present, file_index.examine(list(present.values()), layout), strict=True))
+    examined = file_index.examine(list(present.values()), layout, study.features / SURVEYS)
+    results = dict(zip(present, examined, strict=True))
     namesakes = {slide.slide_id: slide.path for slide in found.slides}
     outcomes: list[tuple[object, ...]] = []
     for row in rows.itertuples():

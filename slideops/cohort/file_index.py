@@ -37,7 +37,7 @@ class FileIndex:
     def copied(self, copy: Slide) -> None:
         self._digests[copy.stamp] = copy.digest
 
-    def examine(self, slides: Sequence[Slide], layout: Layout) -> list[Examined | SlideError]:
+    def examine(self, slides: Sequence[Slide], layout: Layout, surveys: Path) -> list[Examined | SlideError]:
         """Return each slide with its digest and info. Failures are not remembered, since their cause may pass."""
         stamps = {slide.path: slide.stamp for slide in slides}
         slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
@@ -49,7 +49,7 @@ class FileIndex:
         unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
         try:
             with ReaderPool() as readers:
-                found = tracked("Checking slides", readers.map(examine, unknown, layout), unknown)
+                found = tracked("Checking slides", readers.map(examine, unknown, layout, surveys), unknown)
                 for slide, result in zip(unknown, found, strict=True):
                     results[slide] = result
                     if not isinstance(result, SlideError):

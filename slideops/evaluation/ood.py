@@ -56,10 +56,15 @@ class OodDetector:
     limits: Floats  # of tissue, colour, scale and sharpness
 
     @classmethod
-    def fit(cls, slides: Sequence[Embedded], folds: Integers) -> "OodDetector":
-        """Limits are set on patients whom each fold has not seen, since seen ones are always nearer."""
+    def fit(cls, slides: Sequence[Embedded], folds: Integers, sizes: Sequence[float]) -> "OodDetector":
+        """`sizes` are the smallest cells, and any larger ones that are encoded in the same way.
+
+        Limits are set on patients whom each fold has not seen, since seen ones are always nearer.
+        """
+        finest, *coarser = sizes
         step = math.ceil(len(slides) / _MOST_SLIDES)
-        slides, folds, (finest, *coarser) = slides[::step], folds[::step], sorted(slides[0].files)
+        slides = slides[::step]
+        folds = folds[::step]
         info = [slide.info for slide in slides]
         means = _means(slides, finest)
         colours = np.array([fact.colour for fact in info])

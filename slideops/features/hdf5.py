@@ -32,11 +32,13 @@ class Positions:
 @dataclass(frozen=True)
 class Bag(Positions):
     features: NDArray[np.floating]
+    weights: NDArray[np.float32]  # how much each cell counts before attention
 
 
 def read_bag(path: Path) -> Bag:
     with opened(path) as file:
-        return Bag(**vars(_positions_in(file)), features=file["features"][:])
+        weights = file["tissue"][:] if "tissue" in file else np.ones(len(file["coords"]), np.float32)
+        return Bag(**vars(_positions_in(file)), features=file["features"][:], weights=weights)
 
 
 def read_positions(path: Path) -> Positions:
@@ -86,6 +88,8 @@ class FeatureWriter:
         file["coords"] = grid.coords
         file["places"] = grid.places
         file["coords"].attrs["patch_size_level0"] = grid.level0_side
+        if settings.views:  # a large cell is often mostly glass
+            file["tissue"] = grid.tissue.astype(np.float32)
         self._cells = len(grid)
         self._dtype = settings.stored_as
         self._waiting: list[NDArray[np.float32]] = []

@@ -14,6 +14,7 @@ from torch import Tensor
 from ..errors import SlideError
 from ..slides.grid import Block
 from ..slides.pool import ReaderPool
+from ..slides.readers.base import Pixels
 from ..slides.shared_buffers import SharedBuffers, buffer_at, decode_block
 from ..utils.parallel import usable_cores
 from .encoders.device import finish_work, pinned
@@ -50,20 +51,26 @@ class Loader:
         if self._device.type == "cuda":
             self._stack.enter_context(pinned(self._buffers.memory))
 
-    def submit(self, path: Path, block: Block) -> Future[dict[float, Tensor] | SlideError]:
-        """The result is the block's cells, by size."""
-        return self._threads.submit(self._load, path, block)
+    def submit(self, path: Path, block: Block, decoded: Pixels | None) -> Future[dict[float, Tensor] | SlideError]:
+        """The result is the block's cells, by size. `decoded` is the whole image, if that is at hand."""
+        return self._threads.submit(self._load, path, block, decoded)
 
     def _take_buffer(self) -> None:
         self._own.offset = self._buffers.take()
 
-    def _load(self, path: Path, block: Block) -> dict[float, Tensor] | SlideError:
-        try:
-            self.readers.call(decode_block, path, block, self._buffers.file, self._own.offset)
-        except SlideError as error:
-            return error
-        buffer = torch.from_numpy(buffer_at(self._buffers.memory, self._own.offset, block.box))
-        on_device = buffer.to(self._device, non_blocking=True)
+    def _load(self, path: Path, block: Block, decoded: Pixels | None) -> dict[float, Tensor] | SlideError:
+        buffer = buffer_at(self._buffers.memory, self._own.offset, block.box)
+        if decoded is None:
+            try:
+                self.readers.call(decode_block, path, block, self._buffers.file, self._own.offset)
+            except SlideError as error:
+                return error
+        else:
+            x, y, width, height = block.box
+            part = decoded[y : y + height, x : x + width]
+            buffer[len(part) :] = buffer[:, part.shape[1] :] = 255  # beyond the image there is glass
+            buffer[: len(part), : part.shape[1]] = part
+        on_device = torch.from_numpy(buffer).to(self._device, non_blocking=True)
         cells = {um: _cut(on_device, squares) for um, squares in block.squares.items()}
         finish_work(self._device)  # the buffer is now free, and any lane may use the cells
         return cells

@@ -20,7 +20,7 @@ from torch import Tensor
 from ..errors import SlideError
 from ..slides.grid import blocks_of, widest_block
 from ..slides.slide import Slide
-from ..slides.survey import Survey, identify, survey
+from ..slides.survey import Survey, identify, survey_to_embed
 from ..utils.parallel import prefetch
 from .encoders.device import threads
 from .encoders.encoder import Encoder
@@ -109,7 +109,7 @@ class Pipeline:
                 keys = {um: self._store.key(*identity, um) for um in sizes}
                 files = {um: self._store.path(slide, key) for um, key in keys.items()}
                 job = _Job(Embedded(identity[0], files, fresh=True), keys)
-                yield job, self._readers.submit(survey, slide, self._store.layout)
+                yield job, self._readers.submit(survey_to_embed, *identity, self._store.layout, self._store.surveys)
 
     def _surveyed(self, started: Iterable[tuple[_Job, _Surveying | None]], meter: Meter) -> Iterator[_Job]:
         for job, surveying in started:
@@ -126,10 +126,12 @@ class Pipeline:
 
     def _loading(self, jobs: Iterable[_Job]) -> Iterator[tuple[_Job, _Loading | None]]:
         for job in jobs:
-            for block in blocks_of({um: job.survey.grids[um] for um in job.keys}) if job.survey else ():
-                if job.result.error:
-                    break
-                yield job, self._loader.submit(job.result.slide.path, block)
+            if survey := job.survey:
+                job.survey = replace(survey, pixels=None)  # they are not held until the slide is written
+                for block in blocks_of({um: survey.grids[um] for um in job.keys}):
+                    if job.result.error:
+                        break
+                    yield job, self._loader.submit(job.result.slide.path, block, survey.pixels)
             yield job, None  # so that a slide with nothing to encode is not held back
 
     def _batches(self, blocks: Iterable[tuple[_Job, _Loading | None]]) -> Iterator[list[tuple[Encoder, list[_Piece]]]]:

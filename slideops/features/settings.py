@@ -1,14 +1,13 @@
 """These settings decide a slide's features. A recipe holds them under `features`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, field_validator, model_validator
 
 from ..utils.settings import Settings
 
 Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
-Pooling = Literal["output", "stages"]
 CellSize = Annotated[float, Field(ge=8, le=2048)]
 _LARGEST_CELL_RATIO = 8
 
@@ -22,6 +21,17 @@ class EncoderSettings(Settings):
 NamedEncoder = Annotated[EncoderSettings, BeforeValidator(lambda own: {"name": own} if isinstance(own, str) else own)]
 
 
+class Moments(Settings):
+    """Each of these blocks is summed up by its channels' means, their spreads, and how some of them correlate."""
+
+    blocks: tuple[NonNegativeInt, ...] = Field(min_length=1)  # as timm's `forward_intermediates` counts them
+    correlated: int = Field(0, ge=0, le=128)  # the first so many channels of each
+    mirrored: bool = False  # take the mean with the cell mirrored in its diagonal, at twice the cost
+
+
+Pooling = Literal["output", "stages"] | Moments
+
+
 class View(Settings):
     """A view is one way to look at tissue: a cell size, with its encoder and the pooling of that encoder's maps."""
 
@@ -31,6 +41,7 @@ class View(Settings):
 
 
 class FeatureSettings(Settings):
+    views: tuple[View, ...] = ()  # with none, every cell size has `encoder` and `stages`
     encoder: NamedEncoder = EncoderSettings()
     cell_um: tuple[CellSize, ...] = Field((112.0,), min_length=1)
     overlap: float = Field(0.0, ge=0, le=0.75)
@@ -41,7 +52,33 @@ class FeatureSettings(Settings):
     stored_as: Literal["float16", "float32"] = "float16"
 
     def view(self, cell_um: float) -> View:
-        return View(cell_um=cell_um, encoder=self.encoder, pooling="stages" if self.stages else "output")
+        """A size that `views` does not list is viewed as the nearest that it does."""
+        if not self.views:
+            return View(cell_um=cell_um, encoder=self.encoder, pooling="stages" if self.stages else "output")
+        nearest = min(self.views, key=lambda view: max(view.cell_um / cell_um, cell_um / view.cell_um))
+        return nearest.model_copy(update={"cell_um": cell_um})
+
+    @property
+    def encoded_as_the_smallest(self) -> list[float]:
+        encodings = {
+            um: self.view(um).model_dump(exclude={"cell_um": True, "pooling": {"mirrored"}}) for um in self.cell_um
+        }
+        return [um for um, encoding in encodings.items() if encoding == encodings[self.cell_um[0]]]
+
+    def of_features(self, cell_um: float) -> dict[str, object]:
+        """Return the settings that go into one view's key. The encoder is not among them: its content is."""
+        shared = self.model_dump(exclude={"encoder", "views"})
+        return shared | self.view(cell_um).model_dump(include={"pooling"}) if self.views else shared
+
+    @model_validator(mode="after")
+    def _says_one_thing_of_each_size(self) -> Self:
+        if len({view.cell_um for view in self.views}) < len(self.views):
+            raise ValueError("each view needs a cell size of its own")
+        if self.views and (self.stages or self.encoder != EncoderSettings()):
+            raise ValueError(
+                "each view names its own encoder and pooling, so remove `encoder` and `stages`, or `views`"
+            )
+        return self
 
     @field_validator("cell_um", mode="before")
     @classmethod

@@ -10,9 +10,10 @@ import h5py
 from ..errors import SlideError, SlideopsError
 from ..slides.grid import Layout
 from ..slides.slide import PREPROCESSING_VERSION, Slide, SlideInfo
+from ..slides.survey import SURVEYS
 from ..utils.files import Relocation, file_name
 from ..utils.hashing import digest_files, digest_of
-from .encoders.encoder import Encoder, fetch_encoder
+from .encoders.encoder import Encoder, fetch_encoders
 from .hdf5 import opened, read_info
 from .settings import FeatureSettings
 
@@ -42,7 +43,7 @@ class Store:
 
     @classmethod
     def with_encoders(cls, folder: Path, settings: FeatureSettings, by_slide_id: bool = False) -> Self:
-        encoders = {um: fetch_encoder(settings.view(um), settings.precision) for um in settings.cell_um}
+        encoders = fetch_encoders(list(map(settings.view, settings.cell_um)), settings.precision)
         return cls(folder, settings, encoders, by_slide_id)
 
     @property
@@ -50,6 +51,10 @@ class Store:
         settings = self.settings
         cell_px = self.encoders[settings.cell_um[0]].input_px if self.encoders else Layout.cell_px
         return Layout(settings.cell_um, cell_px, settings.overlap, settings.region)
+
+    @property
+    def surveys(self) -> Path:
+        return self.folder / SURVEYS
 
     def find(self, slide: Slide, mpp: float, sizes: Sequence[float]) -> Embedded | None:
         keys = {um: self.key(slide, mpp, um) for um in sizes}
@@ -61,8 +66,7 @@ class Store:
         """`slide` must have its digest, and `mpp` is its resolved scale."""
         region = digest_files([slide.annotations]) if self.settings.region and slide.annotations else None
         if encoder := self.encoders.get(cell_um):
-            # Its config stands for the encoder, so that it does not matter where its file lay.
-            made_by = [self.settings.model_dump(exclude={"encoder"}) | encoder.key_settings, cell_um, encoder.config]
+            made_by = [self.settings.of_features(cell_um) | encoder.key_settings, cell_um, encoder.config]
         else:
             made_by = [vars(self.layout), cell_um]
         return digest_of(slide.digest, mpp, region, *made_by, PREPROCESSING_VERSION)

@@ -15,7 +15,7 @@ from ..slides.grid import Grid
 from ..slides.pixels import read_squares
 from ..slides.pool import ReaderPool
 from ..slides.slide import Slide
-from ..slides.survey import identify, survey
+from ..slides.survey import identify, survey_to_embed
 from ..utils.logging import tracked
 from .hdf5 import FeatureWriter
 from .store import Embedded, Store
@@ -43,7 +43,7 @@ def _stored(slide: Slide, store: Store, sizes: Sequence[float]) -> Embedded:
     """This runs in a reader."""
     slide, mpp = identify(slide)
     if not store.find(slide, mpp, sizes):
-        found = survey(slide, store.layout)
+        found = survey_to_embed(slide, mpp, store.layout, store.surveys)
         for um in sizes:
             key = store.key(slide, mpp, um)
             texture = _texture(slide, found.grids[um])

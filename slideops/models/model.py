@@ -25,6 +25,7 @@ from .targets.target import AnyTarget
 
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
+COARSEST_HEAT_UM = 224
 _LEARNT, _OOD = "learnt-{}.safetensors", "ood.safetensors"
 
 
@@ -79,8 +80,12 @@ class Model:
 
 def joined_prediction(methods: Sequence[Method[Any]], weights: Sequence[float], case: Case) -> Prediction:
     predictions = [method.predict(case) for method in methods]
-    # Of the members that have attention, the one with the smallest cells draws the map.
-    shown = min(predictions, key=lambda prediction: (prediction.heats[0].heads is None, prediction.heats[0].side))
+    coarse = [getattr(method.params, "cell_um", 0) > COARSEST_HEAT_UM for method in methods]
+    # Of the members that are fine enough and have attention, the one with the smallest cells draws the map.
+    order = [
+        (flag, own.heats[0].heads is None, own.heats[0].side) for flag, own in zip(coarse, predictions, strict=True)
+    ]
+    shown = predictions[order.index(min(order))]
     return Prediction(np.dot(weights, [prediction.scores for prediction in predictions]), shown.heats)
 
 

@@ -100,9 +100,13 @@ def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool
     base = own.pop("base", name if name in built_in else "default")
     if base not in built_in:
         raise SlideopsError(f"Recipe '{name}' has the base '{base}'. Choose from {', '.join(built_in)}.")
-    shortcuts, own_shortcuts = built_in[base].pop("quick", {}), own.pop("quick", {})
+    shortcuts = built_in[base].pop("quick", {})
+    own_shortcuts = own.pop("quick", {})
+    one_encoder = built_in[base].pop("with_one_encoder", {})
     # What a study has set holds even in a quick run.
     layers = [shortcuts, own, own_shortcuts] if quick else [own]
+    if any(map(_asks_for_one_encoder, layers)):
+        layers.insert(0, one_encoder)
     try:
         return Recipe.model_validate(reduce(_changed, layers, built_in[base]))
     except ValidationError as error:
@@ -121,6 +125,14 @@ def build_method(name: str, settings: Params, context: Context) -> Method[Any]:
 
 def _built_in() -> dict[str, dict[str, Any]]:
     return dict(yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8")))
+
+
+def _asks_for_one_encoder(changes: Mapping[str, Any]) -> bool:
+    """int8 is among the signs, since it spoils the features of the default's own encoders."""
+    features = changes.get("features")
+    if not isinstance(features, dict) or features.get("views"):
+        return False
+    return bool({"encoder", "stages", "views"} & set(features)) or features.get("precision") == "int8"
 
 
 def _changed(recipe: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

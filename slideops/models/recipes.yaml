@@ -1,22 +1,46 @@
 # Each recipe is a method, its features, its fixed `params` and the grids that are searched over them.
-# `quick` holds what `compare --quick` changes. docs/methods.md gives the reasons.
+# `quick` holds what `compare --quick` changes, and `with_one_encoder` what changes when a study names its own encoder.
+# docs/methods.md gives the reasons.
 
 default:
-  description: Grid attention and plain pooling on frozen features, searched and joined
+  description: Grid attention and plain pooling on frozen features at three scales, searched and joined
   method: attention
-  features: {stages: true, stain_normalisation: true}
+  features: &views
+    stain_normalisation: true
+    views:
+      - cell_um: 112
+        encoder: mobilenetv3_small_100.lamb_in1k
+        pooling: {blocks: [3, 4, 5], correlated: 24}
+      - cell_um: 224
+        encoder: mobilenetv3_small_100.lamb_in1k
+        pooling: {blocks: [3, 4, 5], correlated: 24, mirrored: true}
+      - cell_um: 448
+        encoder: {name: vit_small_patch14_dinov2.lvd142m, options: {img_size: 224}}
+        pooling: {blocks: [4, 6, 8], correlated: 48}
+  params: {final_fit: true}
   search:
-    - {cell_um: [112, 224], heads: [0], smoothing: [0], l2: [0.03, 0.3], learning_rate: [0.003]}
-    - {cell_um: [112, 224], heads: [1, 4], kernel: [1, 3], l2: [0.03, 0.3]}
-    - {cell_um: [112, 224], heads: [16], l2: [0.1]}
-  committee: 4
+    - {cell_um: [112, 224, 448], heads: [0], smoothing: [0], l2: [0.03, 0.3], learning_rate: [0.003]}
+    - {cell_um: [112, 224], heads: [1, 4], kernel: [1, 3], l2: [0.1], whitening: [1]}
+    - {cell_um: [224], heads: [16], l2: [0.1], whitening: [1]}
+    - {cell_um: [448], heads: [1], l2: [0.03, 0.3], whitening: [1], smoothing: [0]}
+  committee: 6
+  with_one_encoder:
+    features: &one_encoder {views: [], stages: true}
+    search:
+      - {cell_um: [112, 224], heads: [0], smoothing: [0], l2: [0.03, 0.3], learning_rate: [0.003]}
+      - {cell_um: [112, 224], heads: [1, 4], kernel: [1, 3], l2: [0.03, 0.3]}
+      - {cell_um: [112, 224], heads: [16], l2: [0.1]}
 
 pooling:
   description: The mean of the frozen features, and logistic regression
   method: attention
-  features: {stages: true, stain_normalisation: true}
-  params: {heads: 0, smoothing: 0, learning_rate: 0.003}
-  search: {cell_um: [112, 224], l2: [0.03, 0.3]}
+  features: *views
+  params: {heads: 0, smoothing: 0, learning_rate: 0.003, final_fit: true}
+  search: {cell_um: [112, 224, 448], l2: [0.03, 0.3]}
+  committee: 3
+  with_one_encoder:
+    features: *one_encoder
+    search: {cell_um: [112, 224], l2: [0.03, 0.3]}
 
 # The methods below store no features. Their cells say where the tissue is, and two sizes let them tell a wrong scale.
 grid-attention:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import SlideError
-from .readers.base import Box, Reader
+from .readers.base import Box, Pyramid
 from .resolution import Resolution
 
 LEAST_TISSUE = 0.1  # of a cell
@@ -37,6 +37,7 @@ class Grid:
     corners: NDArray[np.int64]  # x, y in pixels that are read
     places: NDArray[np.int64]  # row, column
     blocks: NDArray[np.int64]  # the block of each cell, ascending
+    tissue: NDArray[np.float64]  # the share of each cell that is tissue
 
     def __len__(self) -> int:
         return len(self.corners)
@@ -52,9 +53,9 @@ class Grid:
 
 
 def lay_grids(
-    reader: Reader, mpp: float, layout: Layout, mask: NDArray[np.bool_], overview: Resolution
+    pyramid: Pyramid, mpp: float, layout: Layout, mask: NDArray[np.bool_], overview: Resolution
 ) -> dict[float, Grid]:
-    """`mask` covers the reader's bounds, in the pixels of `overview`."""
+    """`mask` covers the pyramid's bounds, in the pixels of `overview`."""
     smallest = min(layout.cell_um)
     wanted = smallest / layout.cell_px / mpp
     if wanted < 1 / MOST_ENLARGEMENT / (1 + SCALE_TOLERANCE):
@@ -62,13 +63,13 @@ def lay_grids(
             f"at {mpp:.3g} µm/px it is too coarse for cells of {smallest:g} µm, and would be enlarged "
             f"{1 / wanted:.0f} times. Use a finer scan, or correct its scale in the table's mpp column"
         )
-    resolution = Resolution.nearest(reader, wanted * (1 + SCALE_TOLERANCE))
+    resolution = Resolution.nearest(pyramid, wanted * (1 + SCALE_TOLERANCE))
     side = layout.cell_px * wanted / resolution.downsample
     side = layout.cell_px if math.isclose(side, layout.cell_px, rel_tol=SCALE_TOLERANCE) else round(side)
     sides = {um: round(side * um / smallest) for um in layout.cell_um}
     block = max(1, _BLOCK_PX // max(sides.values())) * max(sides.values())
     sums = cv2.integral(mask.view(np.uint8))
-    extent = resolution.cover(reader.bounds)
+    extent = resolution.cover(pyramid.bounds)
     to_mask = resolution.downsample / overview.downsample
     return {
         um: _tissue_cells(resolution, extent, side, max(1, round(side * (1 - layout.overlap))), block, sums, to_mask)
@@ -98,7 +99,8 @@ def _tissue_cells(
     offsets = places[:, ::-1] * step
     blocks = offsets[:, 1] // block * (extent.width // block + 1) + offsets[:, 0] // block
     order = np.argsort(blocks, kind="stable")
-    return Grid(resolution, side, offsets[order] + (extent.x, extent.y), places[order], blocks[order])
+    tissue = share[tuple(places[order].T)].clip(max=1)
+    return Grid(resolution, side, offsets[order] + (extent.x, extent.y), places[order], blocks[order], tissue)
 
 
 @dataclass(frozen=True)

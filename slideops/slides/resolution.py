@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .readers.base import Box, Pixels, Reader, shrunk
+from .readers.base import Box, Pixels, Pyramid, Reader, shrunk
 
 _BAND_PIXELS = 16_000_000
 
@@ -18,7 +18,7 @@ class Resolution:
     downsample: float  # level-0 pixels in one of its pixels
 
     @classmethod
-    def nearest(cls, reader: Reader, downsample: float) -> "Resolution":
+    def nearest(cls, reader: Reader | Pyramid, downsample: float) -> "Resolution":
         """Return the coarsest that is at least this fine, or else level 0."""
         factors = [_downsample_of(reader, level) for level in range(len(reader.levels))]
         level = max((i for i, factor in enumerate(factors) if factor <= downsample), default=0)
@@ -86,7 +86,7 @@ def _touched(
     return (edges < starts + lengths) & (edges + size > starts)
 
 
-def _downsample_of(reader: Reader, level: int) -> float:
+def _downsample_of(reader: Reader | Pyramid, level: int) -> float:
     """It is whole where it is meant to be: a level's size is rounded, so the ratio of sizes is slightly off."""
     finest, this = reader.levels[0], reader.levels[level]
     ratio = (finest.width / this.width + finest.height / this.height) / 2

@@ -12,11 +12,11 @@ from pydantic import JsonValue
 from ..errors import SlideopsError
 from ..evaluation.metrics import Predictions, Scores
 from ..evaluation.ood import OodDetector
-from ..models.model import Manifest, Marker, Member, save_model
+from ..models.model import COARSEST_HEAT_UM, Manifest, Marker, Member, save_model
 from .plan import Plan
-from .trial import Job, Trial
+from .trial import Job, Trial, best_of_each_view
 
-_LEAST_GAIN = 0.01  # of the loss, for another member
+_LEAST_LEAD = 0.5  # a member's lead over knowing nothing, as a share of the best trial's
 
 Rows = slice | NDArray[np.bool_]
 
@@ -30,7 +30,7 @@ class FinalModel:
 
     @classmethod
     def of(cls, job: Job, trials: Sequence[Trial], size: int) -> "FinalModel":
-        usable = {index: trial.scores for index, trial in enumerate(trials) if not (trial.short or trial.diverged)}
+        usable = {index: trial for index, trial in enumerate(trials) if trial.usable}
         if not usable:
             raise SlideopsError("Training diverged in every trial. Lower the recipe's learning_rate.")
         nested_scores = np.empty_like(trials[0].scores)
@@ -41,6 +41,14 @@ class FinalModel:
     @property
     def scores(self) -> Scores:
         return _joined(self.trials, self.ensemble)
+
+    @property
+    def members(self) -> dict[int, float]:
+        """If the ensemble's cells are all too large for a heat map, a trial that has no say in the call draws it."""
+        fine = [index for index, trial in enumerate(self.trials) if trial.usable and trial.cell_um <= COARSEST_HEAT_UM]
+        if not fine or set(fine) & set(self.ensemble):
+            return self.ensemble
+        return self.ensemble | {min(fine, key=lambda index: self.job.loss(self.trials[index].scores)): 0}
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -59,7 +67,7 @@ class FinalModel:
     def save(self, folder: Path, plan: Plan, marker: Marker) -> None:
         cases = self.job.cases
         slides = [slide for case in cases for slide in case.slides]
-        members = [Member(params=self.trials[index].params, weight=weight) for index, weight in self.ensemble.items()]
+        members = [Member(params=self.trials[index].params, weight=weight) for index, weight in self.members.items()]
         # The smallest cells are always used, since they tell unfamiliar slides.
         used = [plan.recipe.embedding.cell_um[0], *(member.params.get("cell_um") for member in members)]
         encoders = {um: encoder for um, encoder in plan.encoders().items() if um in used}
@@ -76,8 +84,9 @@ class FinalModel:
             trained_on=tuple(sorted({*marks, marker.check})),
             training=self._profile(),
         )
-        ood = OodDetector.fit(slides, np.repeat(self.job.folds, [len(case.slides) for case in cases]))
-        save_model(folder, manifest, encoders.values(), [self.trials[index].learnt for index in self.ensemble], ood)
+        folds = np.repeat(self.job.folds, [len(case.slides) for case in cases])
+        ood = OodDetector.fit(slides, folds, plan.recipe.embedding.encoded_as_the_smallest)
+        save_model(folder, manifest, encoders.values(), [self.trials[index].learnt for index in self.members], ood)
 
     @cached_property
     def _cross_fitted(self) -> Predictions:
@@ -100,22 +109,19 @@ class FinalModel:
         }
 
 
-def select_ensemble(job: Job, candidates: dict[int, Scores], size: int, rows: Rows = slice(None)) -> dict[int, float]:
-    """Return each chosen candidate's weight. Whichever helps most on `rows` is added, even if it is there already."""
-    # Scaled by all the cases, so that ensembles which different rows chose give scores on one scale.
-    scales = {index: job.target.scale_and_loss(scores, job.labels)[0] for index, scores in candidates.items()}
-    scaled = {index: scales[index] * scores[rows] for index, scores in candidates.items()}
-    chosen: list[int] = []
-    loss = np.inf
-    while len(chosen) < size:
-        means = {index: np.mean([scaled[own] for own in (*chosen, index)], axis=0) for index in candidates}
-        losses = {index: job.target.scale_and_loss(scores, job.labels[rows])[1] for index, scores in means.items()}
-        best = min(losses, key=losses.__getitem__)
-        if losses[best] > loss * (1 - _LEAST_GAIN):
-            break
-        chosen.append(best)
-        loss = losses[best]
-    return {index: chosen.count(index) * scales[index] / len(chosen) for index in chosen}
+def select_ensemble(job: Job, trials: dict[int, Trial], size: int, rows: Rows = slice(None)) -> dict[int, float]:
+    """Return each chosen trial's weight, going by `rows`. They are the best of each view, unless they know little.
+
+    Views err on different cases, and in a small cohort that is surer than which of two trials is the better.
+    """
+    labels = job.labels[rows]
+    fits = {index: job.target.scale_and_loss(trial.scores[rows], labels) for index, trial in trials.items()}
+    losses = {index: loss for index, (_, loss) in fits.items()}
+    best, *others = best_of_each_view(trials, losses)[:size]
+    ignorant = job.target.scale_and_loss(np.zeros_like(trials[best].scores[rows]), labels)[1]
+    chosen = [best, *(own for own in others if ignorant - losses[own] > _LEAST_LEAD * abs(ignorant - losses[best]))]
+    shares = {index: max(losses[index], 1e-9) ** -2 for index in chosen}
+    return {index: fits[index][0] * share / sum(shares.values()) for index, share in shares.items()}
 
 
 def _joined(trials: Sequence[Trial], ensemble: dict[int, float]) -> Scores:

@@ -12,7 +12,7 @@ from ..cohort.splits import EXTERNAL
 from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..evaluation.metrics import Integers
-from ..features.encoders.encoder import Encoder, fetch_encoder
+from ..features.encoders.encoder import Encoder, fetch_encoders
 from ..features.store import Embedded, Store
 from ..models.method import Case, Context, labels_of
 from ..models.recipes import METHODS, Recipe, load_recipe
@@ -27,13 +27,14 @@ from .trial import Job
 def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:
     """Return the recipe with the study's own changes and region, and with its paths made absolute."""
     settings: dict[str, Any] = load_recipe(name, study.settings.recipes, quick).model_dump()
-    features, encoder = settings["features"], settings["features"]["encoder"]
+    features = settings["features"]
     if features["region"] and features["region"] != study.settings.region_names:
         raise SlideopsError(f"The recipe '{name}' sets features.region, which comes from `region` in study.yaml.")
     features["region"] = study.settings.region_names
-    encoder["weights"] = encoder["weights"] and study.locate(encoder["weights"])
-    if (study.root / encoder["name"]).is_dir():
-        encoder["name"] = str(study.root / encoder["name"])
+    for encoder in (own["encoder"] for own in (features, *features["views"])):
+        encoder["weights"] = encoder["weights"] and study.locate(encoder["weights"])
+        if (study.root / encoder["name"]).is_dir():
+            encoder["name"] = str(study.root / encoder["name"])
     return Recipe.model_validate(settings)
 
 
@@ -70,7 +71,7 @@ class Plan(Settings):
 
     def encoders(self) -> dict[float, Encoder]:
         """Fetch those of the recipe's views, by cell size."""
-        return {view.cell_um: fetch_encoder(view, self.recipe.features.precision) for view in self.recipe.views}
+        return fetch_encoders(self.recipe.views, self.recipe.features.precision)
 
     def store(self, folder: Path) -> Store:
         reads_features = METHODS[self.recipe.method].reads == "features"
@@ -78,7 +79,8 @@ class Plan(Settings):
 
     def key(self, failed: Iterable[str]) -> str:
         """It is equal for two runs that would train the same model."""
-        plan = self.model_dump(exclude={"recipe": {"description": True, "features": {"encoder"}}})
+        paths: Any = {"encoder": True, "views": {"__all__": {"encoder"}}}
+        plan = self.model_dump(exclude={"recipe": {"description": True, "features": paths}})
         configs = [encoder.config for encoder in self.encoders().values()]
         return digest_of(plan, configs, sorted(failed), VERSION, PREPROCESSING_VERSION)
 

@@ -1,4 +1,4 @@
-"""Every candidate of a search is tried briefly, and only the best are trained to the end.
+"""Every candidate of a search is tried briefly, and only the best of each view are trained to the end.
 
 Stopping waits for all short trials, unlike an asynchronous scheduler, so that the result cannot depend on timing.
 All of it follows from the trials that are done, so a search that was killed goes on from there.
@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from ..models.recipes import Params
-from .trial import Job, Trial
+from .trial import Job, Trial, best_of_each_view
 
 _FINALISTS = 3  # one in this many, and a search of no more than this many stops none
 
@@ -48,5 +46,6 @@ class SuccessiveHalving:
 
     @cached_property
     def _finalists(self) -> set[int]:
-        losses = [self.job.loss(trial.scores) for trial in self._short]
-        return {0, *np.argsort(losses, kind="stable")[: self._places].tolist()} if losses else set(range(self._places))
+        short = dict(enumerate(self._short))
+        losses = {index: self.job.loss(trial.scores) for index, trial in short.items()}
+        return {0, *best_of_each_view(short, losses)[: self._places]} if short else set(range(self._places))

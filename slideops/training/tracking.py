@@ -57,7 +57,7 @@ class Run:
             child.log({**shared, **trial.params})
             for step, scores in enumerate(takewhile(lambda own: np.isfinite(own).all(), trial.history), 1):
                 child.log_scores(job, scores, step=step)
-            if not trial.short and not trial.diverged:
+            if trial.usable:
                 child.log_figures(job, job.predictions(trial.scores))
 
     @contextmanager

@@ -2,11 +2,13 @@
 
 import math
 import time
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -71,6 +73,11 @@ class Trial:
     short: bool = False
 
     @property
+    def cell_um(self) -> float:
+        """It names the trial's view. A method that has no views gives 0."""
+        return cast(float, self.params.get("cell_um", 0))
+
+    @property
     def done(self) -> bool:
         return self.folder.exists()
 
@@ -93,8 +100,22 @@ class Trial:
         return not np.isfinite(self.scores).all()
 
     @property
+    def usable(self) -> bool:
+        return not (self.short or self.diverged)
+
+    @property
     def learnt(self) -> Path:
         return self.folder / _LEARNT
+
+
+def best_of_each_view(trials: Mapping[int, Trial], losses: Mapping[int, float]) -> list[int]:
+    """Order the trials: every view's best, then every view's second best, and so on, each round by loss."""
+    seen = Counter[float]()
+    rounds = {}
+    for index in sorted(trials, key=losses.__getitem__):
+        seen[trials[index].cell_um] += 1
+        rounds[index] = seen[trials[index].cell_um]
+    return sorted(rounds, key=rounds.__getitem__)
 
 
 def fit_trial(job: Job, params: Params, short: bool, cores: int, folder: Path, **where: Any) -> Scores:

@@ -45,7 +45,7 @@ class Amount(Target):
     def scale_and_loss(self, scores, labels): return 1, np.mean((scores[:, 0] - labels) ** 2)
     def predict(self, scores): return scores[:, 0].copy(), scores[:, :0]
     def shown(self, scores): return Shown(self.decode(scores[0]), {})
-    def beats_chance(self, predictions, source): return Verdict(self.measure(predictions)["mae"] < 0.9, "it is near")
+    def beats_chance(self, predictions, source): return Verdict(bool(self.measure(predictions)["mae"] < 0.9), "near")
     def beats_champion(self, challenger, champion, margin): return Verdict(False, "it is no nearer")
 
     def measure(self, predictions, weights=None):

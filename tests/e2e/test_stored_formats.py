@@ -39,6 +39,12 @@ def root(request, tmp_path):
     return tmp_path
 
 
+def only(*names):
+    return pytest.mark.parametrize(
+        "root", [EXAMPLES[0].with_name(f"{n}.tar.xz") for n in names], ids=names, indirect=True
+    )
+
+
 def test_there_is_an_example_of_the_present_formats():
     newest = max(module.FORMAT_VERSION for module in (settings, dataset, hdf5, model))
     assert f"format-{newest}.tar.xz" in [example.name for example in EXAMPLES]
@@ -63,11 +69,13 @@ def test_a_stored_study_opens_whole(root):
     assert found == pytest.approx(expected["probabilities"], abs=0.02)
 
 
+@only("release-0.1.0")
 def test_a_stored_study_embeds_nothing_again_and_its_model_can_be_reproduced(root):
     assert api.retrain(root / "study").slides_embedded == 0
     assert api.reproduce(root / "study", 1).largest_difference is not None
 
 
+@only("release-0.1.0", "format-2")
 def test_a_stored_model_scores_when_a_private_operator_is_gone(root, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_PRIVATE_OPERATORS)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}

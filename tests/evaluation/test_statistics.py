@@ -165,15 +165,15 @@ def test_a_target_sensitivity_is_met_on_new_cases(positive):
     assert 0.94 < np.mean(reached) < 0.98
 
 
-def final_model(folder, candidates, labels):
+def final_model(folder, candidates, labels, sizes=(), size=4):
     cases = [Case(f"s{n}", (), f"p{n}", label) for n, label in enumerate(labels)]
     job = Job(
         "attention", Context(Classes(classes=("a", "b")), FeatureSettings()), cases, np.arange(len(cases)) // 2 % 5
     )
-    trials = [Trial({}, Path(mkdtemp(dir=folder))) for _ in candidates]
+    trials = [Trial({"cell_um": um}, Path(mkdtemp(dir=folder))) for um in sizes or [112] * len(candidates)]
     for trial, scores in zip(trials, candidates, strict=True):
         np.savez(trial.folder / "results.npz", history=scores[None])
-    return FinalModel.of(job, trials, 4)
+    return FinalModel.of(job, trials, size)
 
 
 def test_a_search_over_noise_reports_chance(tmp_path):
@@ -181,6 +181,18 @@ def test_a_search_over_noise_reports_chance(tmp_path):
     models = [final_model(tmp_path, rng.normal(size=(12, 40, 2)), np.arange(40) % 2) for _ in range(12)]
     assert np.mean([summary(model.job.predictions(model.scores))["auroc"] for model in models]) > 0.63
     assert np.mean([summary(model.predictions)["auroc"] for model in models]) < 0.56
+
+
+def test_an_ensemble_takes_the_best_of_each_view_and_a_fine_trial_draws_the_map(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=600)
+
+    def members(signals, size):
+        candidates = [np.column_stack([np.zeros(600), rng.normal(signal * (2 * labels - 1))]) for signal in signals]
+        return final_model(tmp_path, candidates, labels, [448, 448, 112], size).members
+
+    assert list(members([1.5, 1.3, 1.1], 2)) == [0, 2]
+    assert list(members([1.5, 1.3, 0], 3).items())[-1] == (2, 0)
 
 
 def test_an_ensemble_joins_what_is_complementary_and_leaves_out_noise(tmp_path):

@@ -2,8 +2,9 @@
 
 import json
 import pkgutil
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from platformdirs import user_cache_path
 from ...errors import SlideopsError
 from ...utils.files import Relocation, atomic_write
 from ...utils.hashing import digest_of
-from ..settings import Pooling, Precision, View
+from ..settings import EncoderSettings, Moments, Pooling, Precision, View
 
 if TYPE_CHECKING:
     import torch
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # The first that takes a view serves it. They are named and not imported, since each imports this module.
 ENCODERS = ["int8:Int8Encoder", "timm_encoder:TimmEncoder"]
 CONFIG = "encoder.json"
+_LIGHT_BYTES = 10_000_000
 
 Network = Callable[["torch.Tensor"], "torch.Tensor"]
 
@@ -57,6 +59,11 @@ class Encoder(ABC):
         return int(self.config["input_px"])
 
     @property
+    def is_light(self) -> bool:
+        """A light network's time goes into moving its maps about, and not into arithmetic."""
+        return sum(file.stat().st_size for file in self.folder.iterdir()) < _LIGHT_BYTES
+
+    @property
     def key_settings(self) -> dict[str, Any]:
         """These are what else decides its features, beside its config and the feature settings."""
         return {}
@@ -86,6 +93,33 @@ def fetch_encoder(view: View, precision: Precision) -> Encoder:
     return encoder
 
 
+def fetch_encoders(views: Sequence[View], precision: Precision) -> dict[float, Encoder]:
+    """Return them by cell size. If one cannot be had, the error names all that are still needed."""
+    try:
+        return {view.cell_um: fetch_encoder(view, precision) for view in views}
+    except WeightsError as error:
+        missing = [view.encoder for view in views if not encoder_for(view, precision).folder.exists()]
+        raise SlideopsError(f"{error}\n{how_to_fetch(missing)}") from error
+
+
+class WeightsError(SlideopsError):
+    """An encoder's weights cannot be had."""
+
+
+def how_to_fetch(sources: Sequence[EncoderSettings]) -> str:
+    names = [source.name for source in sources if not source.weights and not saved_files(source.name)]
+    repositories = [name.partition(":")[2] or f"timm/{name}" for name in dict.fromkeys(names)]
+    commands = "".join(f"  hf download {shlex.quote(repository)}\n" for repository in repositories)
+    offline = (
+        f"If this machine has no network, run this on one that has:\n{commands}"
+        "Then copy that machine's ~/.cache/huggingface/hub to the same place here. "
+    )
+    return (
+        f"{offline if commands else ''}A recipe can also name a file of weights in `features.encoder.weights`, or in a "
+        "view's `encoder.weights` (--weights for embed). No other weights are used in their place."
+    )
+
+
 def saved_files(name: str) -> list[Path]:
     """Return the files of the folder that an encoder's name is, if it is one."""
     return sorted(file for file in Path(name).iterdir() if file.is_file()) if Path(name).is_dir() else []
@@ -97,6 +131,8 @@ def _cached_at(view: View, precision: Precision) -> Path:
         raise SlideopsError(f"The encoder's weights {source.weights} do not exist. Check the path.")
     local = [source.weights] if source.weights else saved_files(source.name)
     stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in local]
-    # Quantising bakes the pooling in.
-    baked = precision == "int8" and ["int8", {"output": False, "stages": True}.get(view.pooling, view.pooling)]
+    # Quantising bakes the pooling in, and a network is cut short after the last block that is pooled.
+    baked: object = precision == "int8" and ["int8", view.pooling == "stages"]
+    if isinstance(view.pooling, Moments):
+        baked = [baked, view.pooling.model_dump(include=None if baked else {"blocks"})]
     return user_cache_path("slideops", ensure_exists=True) / "encoders" / digest_of(source.model_dump(), stamps, baked)

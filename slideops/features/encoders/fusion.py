@@ -1,9 +1,12 @@
-"""A ResNet is rewritten so that convolution, batch norm, shortcut and ReLU are one kernel."""
+"""Networks are rewritten to run faster. In a ResNet, convolution, batch norm, shortcut and ReLU become one kernel."""
 
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import torch
+from timm.layers import BatchNormAct2d
+from timm.models import EfficientNet, MobileNetV3
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -35,6 +38,17 @@ def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) ->
                 stage[index] = _FusedBlock(
                     convs, fused(shortcut[-2], shortcut[-1], relu=False) if shortcut else nn.Identity()
                 )
+
+
+def fold_batch_norms(network: nn.Module) -> None:
+    """In a MobileNet or an EfficientNet, each batch norm becomes part of the convolution before it."""
+    if type(network) not in (MobileNetV3, EfficientNet):
+        return
+    for parent in list(network.modules()):
+        for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is BatchNormAct2d:
+                setattr(parent, first, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, second, norm.act)
 
 
 @cache

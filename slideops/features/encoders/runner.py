@@ -16,7 +16,7 @@ from .encoder import Encoder
 from .preparation import Cells, Preparation
 
 _FLOATS = {"fp32": torch.float32, "int8": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_CPU_BATCH = 4  # larger ones fall out of a core's cache
+_CPU_BATCH, _LIGHT_CPU_BATCH = 4, 16  # larger ones fall out of a core's cache
 _LARGEST_GPU_BATCH = 512
 _MOST_CPU_LANES = 16
 
@@ -41,7 +41,7 @@ class Runner:
                 encoder.load(self.device, dtype, self._threads),
             )
         self.busy_seconds = 0.0
-        self.batch = {encoder: self._gpu_batch(encoder) if self.on_gpu else _CPU_BATCH for encoder in encoders}
+        self.batch = {encoder: self._batch(encoder) for encoder in encoders}
         # Batches that may wait for a lane: enough to cover the time that cutting the next block takes.
         self.backlog = self.lanes * (2 if self.on_gpu else 8)
 
@@ -74,8 +74,10 @@ class Runner:
         self.busy_seconds += (time.perf_counter() - started) / self.lanes
         return result
 
-    def _gpu_batch(self, encoder: Encoder, probe: int = 16) -> int:
-        """Return what fits in the encoder's share of half the card's free memory, going by a small batch's peak."""
+    def _batch(self, encoder: Encoder, probe: int = 16) -> int:
+        """On a GPU it is what fits in the encoder's share of half the free memory, going by a small batch's peak."""
+        if not self.on_gpu:
+            return _LIGHT_CPU_BATCH if encoder.is_light else _CPU_BATCH
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         self._encode(encoder, [], probe)

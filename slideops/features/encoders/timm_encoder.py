@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ...errors import SlideopsError
 from ...utils.files import write_text
 from ...utils.hashing import digest_files
 from ...utils.logging import log
 from ..settings import Precision, View
-from .encoder import CONFIG, Encoder, Network, saved_files
+from .encoder import CONFIG, Encoder, Network, WeightsError, saved_files
 
 if TYPE_CHECKING:
     import torch
@@ -29,6 +28,8 @@ class TimmEncoder(Encoder):
         from timm.models import load_model_config_from_hf
         from timm.models._hub import load_model_config_from_path
 
+        from .pooling import cut_short
+
         wanted = view.encoder
         log.info("Fetching the encoder %s", wanted.name)
         name = f"local-dir:{Path(wanted.name).resolve()}" if saved_files(wanted.name) else wanted.name
@@ -41,11 +42,8 @@ class TimmEncoder(Encoder):
             read_config = load_model_config_from_path if source == "local-dir" else load_model_config_from_hf
             options = (read_config(where)[2] if where else {}) | wanted.options
         except Exception as error:
-            raise SlideopsError(
-                f"Cannot get the encoder '{wanted.name}': {str(error).splitlines()[0][:200]}\n"
-                "Check its name and your access to the Hugging Face hub, or download its weights and name the file in "
-                "the recipe's `features.encoder.weights` (--weights for embed). No other weights are used in its place."
-            ) from error
+            raise WeightsError(f"Cannot get the encoder '{wanted.name}': {str(error).splitlines()[0][:200]}") from error
+        cut_short(network, self.pooling)
         stated: Any = network.pretrained_cfg
         save_file({k: v.contiguous().clone() for k, v in network.state_dict().items()}, self.folder / _WEIGHTS)
         config = {
@@ -61,18 +59,22 @@ class TimmEncoder(Encoder):
     def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
         import torch
 
-        from .fusion import fuse_resnet
+        from .fusion import fold_batch_norms, fuse_resnet
         from .pooling import Pooled
 
         network = self.network()
         fuse_resnet(network, device, dtype)
+        fold_batch_norms(network)
         return Pooled(network, self.pooling).to(device, dtype).to(memory_format=torch.channels_last)
 
     def network(self) -> "torch.nn.Module":
-        """Return the model as timm builds it, in float32."""
+        """Return the model as timm builds it, in float32, without the blocks that the pooling does not need."""
         from safetensors.torch import load_file
 
+        from .pooling import cut_short
+
         network = _create(self.config["architecture"], self.config["options"], pretrained=False)
+        cut_short(network, self.pooling)
         network.load_state_dict(load_file(self.folder / _WEIGHTS))
         return network.eval()
 

@@ -74,6 +74,7 @@ class BagBatch:
     sizes: Sequence[int]  # of the bags
     smoother: Tensor | None = None  # cell, cell, sparse: what mixes each cell with those around it
     scaling: Scaling | None = None
+    weights: Tensor | None = None  # cell: how much each counts before attention
 
     def times(self, weights: Tensor) -> Tensor:
         """Return each cell's product with each member's rows. Smoothing is linear, so it acts on the small result."""
@@ -81,6 +82,12 @@ class BagBatch:
         products = functional.linear(self.features, weights.flatten(0, 1).to(self.features.dtype)).float()
         smoothed = products if self.smoother is None else _Smoothed.apply(products, self.smoother)
         return torch.unflatten(smoothed, 1, weights.shape[:2]) + biases
+
+    def softmax(self, values: Tensor) -> Tensor:
+        """Turn values by cell, member and head into each bag's attention."""
+        if self.weights is not None:
+            values = values + self.weights.log()[:, None, None]
+        return self.padded(values, -torch.inf).softmax(-1)
 
     def padded(self, values: Tensor, fill: float) -> Tensor:
         """Move the cells from the first axis to the last, and put the bags first."""

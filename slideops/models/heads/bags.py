@@ -33,6 +33,7 @@ class Loaded:
     features: Tensor
     places: NDArray[np.int64]  # row, column, with the slides laid out far apart
     sizes: list[int]
+    weights: Tensor
     _batches: dict[tuple[int, float], BagBatch] = field(default_factory=dict)
 
     @classmethod
@@ -53,7 +54,8 @@ class Loaded:
                 start += len(chunk)
             places.append(bag.places + np.array([next_row, 0]))
             next_row = places[-1][:, 0].max() + 100
-        return cls(features, np.concatenate(places), sizes)
+        weights = torch.from_numpy(np.concatenate([bag.weights for own in bags for bag in own])).to(device)
+        return cls(features, np.concatenate(places), sizes, weights)
 
     def batch(self, params: HeadParams, scaling: Scaling) -> BagBatch:
         key = (params.kernel, params.smoothing)
@@ -61,21 +63,23 @@ class Loaded:
         if key not in self._batches:
             neighbours = torch.from_numpy(neighbours_of(self.places, params.kernel)).to(device)
             smoother = smoother_of(self.places, params.smoothing).to(device) if params.smoothing else None
-            self._batches[key] = BagBatch(self.features, neighbours, self.sizes, smoother)
+            self._batches[key] = BagBatch(self.features, neighbours, self.sizes, smoother, weights=self.weights)
         return replace(self._batches[key], scaling=scaling)
 
 
 class TrainingSet:
     """The cases are dealt into fixed groups. A group that does not fit in the budget is read each time it is needed."""
 
-    def __init__(self, cases: tuple[Files, ...], folds: tuple[int, ...], seed: int, device: torch.device) -> None:
+    def __init__(
+        self, cases: tuple[Files, ...], folds: tuple[int, ...], members: int, seed: int, device: torch.device
+    ) -> None:
         self._cases = cases
         self._device = device
         self._dtype = torch.bfloat16 if has_bf16(device) else torch.float32
         by_fold: dict[int, list[Path]] = defaultdict(list)
         for files, fold in zip(cases, folds, strict=True):
             by_fold[fold] += files
-        self.standardisation = Standardisation.of([by_fold[fold] for fold in sorted(by_fold)])
+        self.standardisation = Standardisation.of([by_fold[fold] for fold in sorted(by_fold)], members)
         sized = cases[:: math.ceil(len(cases) / _SIZED_CASES)]
         mean_cells = np.mean([sum(read_info(file).cells for file in files) for files in sized])
         per_group = int(np.clip(_BATCH_CELLS // mean_cells, 4, _BATCH_BAGS))
@@ -98,4 +102,4 @@ class TrainingSet:
 
 
 # Ray reuses its actors, so each loads the features of a cell size once for all its trials.
-training_set = lru_cache(maxsize=2)(TrainingSet)
+training_set = lru_cache(maxsize=3)(TrainingSet)

@@ -87,4 +87,4 @@ class GridAttention(Head):
             rows = functional.pad(by_place, (0, 0, 0, 0, places, 0))  # a first cell of zeros is the glass
             index = (batch.neighbours + 1) * places + torch.arange(places, device=taps.device)
             values = rows.index_select(0, index.flatten()).unflatten(0, (-1, places)).sum(1)
-        return batch.padded(values, -torch.inf).softmax(-1)
+        return batch.softmax(values)

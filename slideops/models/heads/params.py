@@ -21,6 +21,7 @@ class HeadParams(Settings):
     learning_rate: float = Field(1e-3, gt=0)
     steps: int = Field(150, ge=1)  # at least this many, and at least this many epochs
     epochs: int = Field(6, ge=1)
+    final_fit: bool = False  # one more member learns from all the folds, and it is the one that predicts
 
 
 class GridAttentionParams(HeadParams):

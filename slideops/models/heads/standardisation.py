@@ -7,11 +7,12 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ...features.hdf5 import read_sample
 from .bag_batch import Scaling
 
-_SAMPLED_SLIDES, _SAMPLED_CELLS = 256, 16_384
+_SAMPLED_SLIDES, _SAMPLED_CELLS = 256, 6_000
 _DIRECTIONS = 96  # beyond these, a direction's variance is too small for whitening to change it
 
 
@@ -25,16 +26,11 @@ class Standardisation:
     variances: Tensor
 
     @classmethod
-    def of(cls, folds: Sequence[Sequence[Path]]) -> "Standardisation":
-        """`folds` holds each fold's feature files."""
+    def of(cls, folds: Sequence[Sequence[Path]], members: int) -> "Standardisation":
+        """`folds` holds each fold's feature files. A member past the last fold sees them all."""
         samples = [_sample(files, len(folds)) for files in folds]
-        moments = [(len(cells), cells.sum(0), cells.T @ cells) for cells in samples]
-        members = []
-        for member in range(len(folds)):
-            count, total, products = map(sum, zip(*moments[:member], *moments[member + 1 :], strict=True))
-            mean = torch.as_tensor(total) / count
-            members.append(_described(mean, torch.as_tensor(products) / count - mean.outer(mean)))
-        return cls(*(torch.stack(own).float() for own in zip(*members, strict=True)))
+        described = [_described(torch.cat(samples[:member] + samples[member + 1 :])) for member in range(members)]
+        return cls(*map(torch.stack, zip(*described, strict=True)))
 
     @property
     def common(self) -> tuple[Tensor, Tensor]:
@@ -56,12 +52,17 @@ class Standardisation:
 def _sample(files: Sequence[Path], folds: int) -> Tensor:
     chosen = files[:: math.ceil(len(files) * folds / _SAMPLED_SLIDES)]
     each = _SAMPLED_CELLS // folds // len(chosen)
-    return torch.cat([torch.from_numpy(read_sample(file, each)) for file in chosen]).double()
+    return torch.cat([torch.from_numpy(read_sample(file, each)) for file in chosen]).float()
 
 
-def _described(mean: Tensor, covariance: Tensor) -> tuple[Tensor, ...]:
-    deviation = covariance.diagonal().clamp(min=0).sqrt()
+def _described(cells: Tensor) -> tuple[Tensor, ...]:
+    deviation, mean = torch.std_mean(cells, 0, correction=0)
     # This keeps a feature that is all but constant in training from exploding on another slide.
     deviation += 0.02 * deviation.median() + 1e-6
-    variances, directions = torch.linalg.eigh((covariance / deviation.outer(deviation)).float())
-    return mean, deviation, directions.T[-_DIRECTIONS:], variances[-_DIRECTIONS:].clamp(min=0)
+    count = min(_DIRECTIONS, len(mean))
+    # Rows of zeros add no variance, and give every member as many directions.
+    scaled = functional.pad((cells - mean) / deviation, (0, 0, 0, max(count - len(cells), 0)))
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        _, lengths, directions = torch.svd_lowrank(scaled, min(count + 16, *scaled.shape))
+    return mean, deviation, directions.T[:count].flip(0), lengths[:count].flip(0) ** 2 / len(cells)

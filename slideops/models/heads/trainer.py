@@ -27,10 +27,11 @@ class HeadTrainer(Method[HeadParams]):
         params = self.params
         target = self.context.target
         device = best_device()
-        data = training_set(tuple(map(self._files, cases)), tuple(folds.tolist()), self.context.seed, device)
+        members = int(folds.max()) + 1 + params.final_fit  # the one past the last fold has no fold of its own
+        data = training_set(tuple(map(self._files, cases)), tuple(folds.tolist()), members, self.context.seed, device)
         torch.manual_seed(self.context.seed)
         self._build(data.standardisation, device)
-        weights = torch.tensor(member_weights(target, labels_of(cases), folds, folds.max() + 1)).float().to(device)
+        weights = torch.tensor(member_weights(target, labels_of(cases), folds, members)).float().to(device)
         labels = torch.tensor(labels_of(cases), device=device)
         steps = math.ceil(max(params.steps, params.epochs * len(data.groups)) / self.rounds)
         optimiser = torch.optim.Adam(self.head.parameter_groups(params), fused=True)
@@ -65,7 +66,8 @@ class HeadTrainer(Method[HeadParams]):
         for cells in map(read_positions, files):
             own = slice(start, start := start + len(cells.coords))
             heats.append(Heat(cells.coords, cells.side, values[own], heads[own] if self.head.attends else None))
-        return Prediction(attended.logits[0].mean(0).double().cpu().numpy(), heats)
+        logits = attended.logits[0, -1] if self.params.final_fit else attended.logits[0].mean(0)
+        return Prediction(logits.double().cpu().numpy(), heats)
 
     def state(self) -> dict[str, Tensor]:
         return self.head.state_dict() | vars(self._standardisation)

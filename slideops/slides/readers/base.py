@@ -28,6 +28,13 @@ class Level(NamedTuple):
     tile_height: int
 
 
+class Pyramid(NamedTuple):
+    """This is a reader's geometry, which is enough to lay a grid."""
+
+    levels: list[Level]
+    bounds: Box
+
+
 class Reader(Protocol):
     mpp: tuple[float, float] | None  # as the file states it
 

@@ -1,0 +1,25 @@
+"""The default recipe's encoders as plain PyTorch modules, for a peer to run in its own way."""
+
+import sys
+from pathlib import Path
+
+import timm
+import torch
+
+
+def networks(encoder):
+    """Yield each cell size's microns per pixel and network. `encoder` is a timm name, or `default` for our views."""
+    if encoder != "default":
+        yield (
+            0.5,
+            timm.create_model(encoder, pretrained=True, num_classes=0).eval().to(memory_format=torch.channels_last),
+        )
+        return
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    from slideops.features.encoders.encoder import fetch_encoder
+    from slideops.features.encoders.pooling import Pooled
+    from slideops.models.recipes import load_recipe
+
+    for view in load_recipe("default", {}).views:
+        own = fetch_encoder(view, "auto")
+        yield view.cell_um / own.input_px, Pooled(own.network(), view.pooling).to(memory_format=torch.channels_last)
