@@ -81,7 +81,7 @@ def test_the_tutorial_gives_a_good_champion(followed):
     rows = read_csv(followed.root / "results/predictions.csv")
     assert np.mean([row["prediction"] == truth[row["slide_id"]] for row in rows]) >= 0.9
     assert len(list(followed.root.glob("results/heatmaps/*.png"))) == len(truth)
-    assert share_unlike(rows) <= 0.15
+    assert share_unlike(rows) < 0.1
 
 
 def test_the_python_in_the_docs_runs(followed, tmp_path):

@@ -16,7 +16,9 @@ from running import can_unshare
 from servers import BUCKET
 
 from slideops import api
+from slideops.features.store import Store
 from slideops.flows.scoring import score_inbox
+from slideops.models.recipes import load_recipe
 from slideops.serving.scoring.downloads import local_sources
 from slideops.slides.discovery import slides_in
 
@@ -43,7 +45,7 @@ def test_a_study_at_an_odd_path_retrains_and_scores_behind_a_proxy(tmp_path):
     (lab / "unseen/d\udce9j\udce0").mkdir()
     (lab / "unseen/d\udce9j\udce0/cass\udce9.svs").write_text("not a slide")
     study = make_study(root / "study", lab)
-    api.embed(lab / "unseen/s100.svs", tmp_path / "features")  # the weights cannot come through this proxy
+    Store.with_encoders(root, load_recipe("default", {}).embedding)  # the weights cannot come through this proxy
     with listening_with(refuse) as proxy:
         plain = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}
         proxied = plain | {"HTTP_PROXY": proxy, "https_proxy": proxy, "NO_PROXY": "intranet", "no_proxy": "intranet"}
@@ -53,7 +55,7 @@ def test_a_study_at_an_odd_path_retrains_and_scores_behind_a_proxy(tmp_path):
     assert asked == []
     calls = {row["slide_id"]: row["prediction"] for row in read_csv(root / "out/predictions.csv")}
     assert calls == {"caf%E9": "tumor", "cass%E9": "", "s100": "normal"}
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["features", root.name]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [root.name]
 
     for name in ("plain", "again?"):
         study = study.rename(tmp_path / name)

@@ -139,6 +139,7 @@ def test_the_key_holds_all_that_went_in_and_nothing_else(tmp_path):
     slide, base = Slide("s", tmp_path / "s.svs", digest="1"), store_in(tmp_path)
     changes = {
         "cell_um": (112, 224),
+        "views": [{"cell_um": 112, "pooling": {"blocks": [2]}}],
         "overlap": 0.5,
         "region": ("a",),
         "stages": True,

@@ -212,6 +212,18 @@ def test_a_member_never_learns_from_its_own_fold(build, context, cases, name, mo
     np.testing.assert_allclose(before[:3], swapped[:3], atol=2e-3)
 
 
+def test_the_final_fit_learns_from_every_fold(build, context, cases):
+    kept = np.flatnonzero((LABELS != 1) | (FOLDS == 0))  # so one fold's member never sees a case of class 1
+
+    def margin(final_fit):
+        method = build("pooling", context, final_fit=final_fit)
+        list(method.fit([cases[index] for index in kept], FOLDS[kept]))
+        scores = method.predict(cases[10]).scores
+        return scores[1] - scores[[0, 2]].max()
+
+    assert margin(True) > max(margin(False), 0)
+
+
 @pytest.mark.parametrize("train", ["last_stage", "all"])
 def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # a GPU would round more coarsely than we compare

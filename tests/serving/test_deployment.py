@@ -123,7 +123,7 @@ def test_the_model_runs_its_own_code_after_slideops_has_changed(deployed, tmp_pa
 def test_a_damaged_model_refuses_to_load(trained, tmp_path):
     [file] = Path(Registry(Study.open(trained.study)).version("champion").source).rglob("encoder.safetensors")
     weights = load_file(file)
-    save_file(weights | {"layer3.0.conv1.weight": np.roll(weights["layer3.0.conv1.weight"], 1, 0)}, file)
+    save_file(weights | {"blocks.2.0.conv_pw.weight": np.roll(weights["blocks.2.0.conv_pw.weight"], 1, 0)}, file)
     with pytest.raises(SlideopsError, match="does not give the answer that was stored"):
         api.score(trained.lab / "unseen", tmp_path / "out", study=trained.study)
 

@@ -1,11 +1,15 @@
 """Every recipe goes through the same flows."""
 
+from contextlib import closing
+
 import pytest
 from labs import SMALL_SEARCH, configure, read_csv, run_json
 
 from slideops import api
 from slideops.errors import SlideopsError
+from slideops.features.hdf5 import read_positions
 from slideops.models.recipes import load_recipe, recipe_names
+from slideops.serving.runtime.scorer import Scorer
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -48,6 +52,19 @@ def test_a_vit_and_an_int8_encoder_go_from_end_to_end(trained, features):
     assert result.cv["auroc"] > 0.9
     carried = {file.name for file in (trained.study / ".slideops/artifacts" / result.run_id).rglob("encoder.*")}
     assert ("encoder.int8.onnx" in carried) == ("precision" in features)
+
+
+def test_scoring_computes_only_the_views_that_the_model_uses_and_draws_a_fine_map(trained, tmp_path):
+    recipe = {"params": {"steps": 30}, "search": {"cell_um": [224, 448]}, "folds": 2, "committee": 1}
+    configure(trained.study, recipes={"default": recipe})
+    run = trained.study / ".slideops/artifacts" / api.retrain(trained.study).run_id
+    with closing(Scorer(next(run.rglob("model.json")).parent)) as scorer:
+        used = {112} | {member.params["cell_um"] for member in scorer.model.manifest.members}
+        [answer] = scorer.score(
+            [{"slides": [{"slide_id": "s", "path": trained.lab / "unseen/s101.svs"}]}], tmp_path / "f"
+        )
+    assert {read_positions(file).side / 2 for file in tmp_path.glob("f/*/*.h5")} == used != {112, 224, 448}
+    assert answer["slides"][0]["heat"]["side"] <= 448
 
 
 def test_weights_that_cannot_be_had_are_never_replaced(trained):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -41,16 +42,26 @@ class Preparation:
         rows = torch.empty((batch, self._px, self._px * 3), device=self._device, dtype=self._dtype)
         start = 0
         for cells in groups:
-            pixels = _resampled(cells.pixels, self._px).flatten(2)
+            pixels = _resampled(cells.pixels, self._px).flatten(2).contiguous()
             own = rows[start : (start := start + len(pixels))]
             if cells.tissue_colour is None:
                 torch.addcmul(self._shift, pixels, self._scale, out=own)
             else:
                 table = _stain_table(cells.tissue_colour).to(self._device) * self._scale[:3] + self._shift[:3]
-                places = self._channels.add(pixels, alpha=3)
-                torch.index_select(table.to(self._dtype).flatten(), 0, places.flatten(), out=own.view(-1))
+                self._look_up(pixels, table.to(self._dtype), own)
         rows[start:] = 0
         return rows.view(batch, self._px, self._px, 3).permute(0, 3, 1, 2)
+
+    def _look_up(self, pixels: Tensor, table: Tensor, out: Tensor) -> None:
+        if pixels.is_cuda:
+            torch.index_select(table.flatten(), 0, self._channels.add(pixels, alpha=3).flatten(), out=out.view(-1))
+            return
+        # OpenCV is several times faster, and only moves the bits.
+        bits = torch.int16 if self._dtype.itemsize == 2 else torch.int32
+        image, levels, result = (
+            own.view(len(own), -1, 3).numpy() for own in (pixels, table.view(bits), out.view(bits))
+        )
+        cv2.LUT(image, levels, result)
 
 
 def _resampled(pixels: Tensor, px: int) -> Tensor:
@@ -60,7 +71,10 @@ def _resampled(pixels: Tensor, px: int) -> Tensor:
     if rest:
         images = (pixels.float() if pixels.is_cuda else pixels).permute(0, 3, 1, 2)  # a GPU cannot resample bytes
         pixels = functional.interpolate(images, px, mode="bicubic", antialias=True).permute(0, 2, 3, 1)
-    else:  # a box filter, as a scanner's pyramid and a scaled JPEG decode have
+    elif not pixels.is_cuda:  # a box filter, as a scanner's pyramid and a scaled JPEG decode have
+        means = (cv2.resize(cell.astype(np.float32), (px, px), interpolation=cv2.INTER_AREA) for cell in pixels.numpy())
+        return torch.from_numpy(np.stack([cv2.convertScaleAbs(mean) for mean in means]))
+    else:
         rows = reduce(torch.add, (pixels[:, first::factor].float() for first in range(factor)))
         pixels = reduce(torch.add, (rows[:, :, first::factor] for first in range(factor))) / factor**2
     return pixels.round_().clamp_(0, 255).byte()
