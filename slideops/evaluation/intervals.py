@@ -30,11 +30,12 @@ def intervals(predictions: Predictions, draws: Mapping[str, Floats] | None = Non
     values = {name: float(value) for name, value in measure(predictions).items()}
     draws = draws or bootstrap(predictions)
     found = {name: interval(own) for name, own in draws.items()}
-    classes = [predictions.labels == index for index in np.unique(predictions.labels)]
-    fewest = min(len(set(predictions.patients[own])) for own in classes)
+    classes = {predictions.classes[index]: predictions.labels == index for index in np.unique(predictions.labels)}
     for name, bounds in found.items():
         if bounds and np.isclose(*bounds):  # as when no case was called wrongly
-            found[name] = _exact(values[name], fewest)
+            own = classes.get(name.partition("/")[2])
+            groups = classes.values() if own is None or own.all() else (own, ~own)
+            found[name] = _exact(values[name], min(len(set(predictions.patients[group])) for group in groups))
     for name, cases in _denominators(predictions).items():
         if cases.any():
             found[name] = _exact(

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slideops.cohort.tables.columns import TableSource
-from slideops.cohort.tables.headers import resolve_columns
-from slideops.cohort.tables.labels import read_batch_table, read_labels
+from slideops.cohort.tables.headers import open_tables
+from slideops.cohort.tables.labels import labels_in, read_batch_table
 from slideops.cohort.tables.workbook import MAX_BYTES, MAX_CELLS, MAX_ROWS
 from slideops.errors import SlideopsError
 from slideops.utils.names import label_key
@@ -26,6 +26,10 @@ SEMICOLONS = CLEAN.replace(",", ";").replace("0.", "0,")
 def save(folder, content, name="labels.csv"):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return folder / name
+
+
+def read_labels(source):
+    return labels_in(open_tables(source), ())
 
 
 def read(folder, content, **options):
@@ -190,7 +194,7 @@ def test_splits_are_normalised(tmp_path):
 def test_named_columns_are_found_below_a_title(tmp_path):
     path = save(tmp_path, "Studie;2024;Darm;neu\nSchnitt;Fall;Befund\na;p;x\n")
     source = TableSource(path=path, slide_column="schnitt", patient_column="Fall", label_column="BEFUND")
-    assert resolve_columns(source).label_column == "Befund"
+    assert open_tables(source).source.label_column == "Befund"
     assert read_labels(source).iloc[0].tolist()[:4] == [3, "a", "p", "x"]
 
 
@@ -208,7 +212,7 @@ def test_two_tables_join_on_the_patient_in_either_order(tmp_path, order):
         ["P3", "", "", "", "has no label ('NA')"],
         ["P4", "", "", "", "patient P4 is not in the patient table"],
     ]
-    resolved = resolve_columns(source)
+    resolved = open_tables(source).source
     assert (resolved.path, resolved.slide_column, resolved.label_column) == (slides, "FILENAME", "dx")
     pd.testing.assert_frame_equal(read_labels(resolved), table)
 

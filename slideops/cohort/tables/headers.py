@@ -21,10 +21,6 @@ class Tables:
         return [sheet for sheet in (self.slides, self.patients) if sheet]
 
 
-def resolve_columns(source: TableSource) -> TableSource:
-    return open_tables(source).source
-
-
 def open_tables(source: TableSource) -> Tables:
     named = [source.slide_column, source.label_column, source.patient_column, source.split_column]
     paths = [source.path] if source.patients is None else [source.path, source.patients]

@@ -11,7 +11,7 @@ import pandas as pd
 from ...errors import SlideopsError
 from ...utils.names import name_key
 from .columns import LABEL, MPP, PATIENT, SITE, SLIDE, SPLIT, Role, TableSource, listed
-from .headers import Tables, open_tables
+from .headers import Tables
 from .sheet import Sheet, read_sheet
 from .values import FORMULA_ERROR, classes_of, commonest, parse_mpp, parse_split
 
@@ -28,10 +28,6 @@ class _Entry:
     label_cell: str
     split: str
     site: str
-
-
-def read_labels(source: TableSource, stated_classes: Sequence[str] = ()) -> pd.DataFrame:
-    return labels_in(open_tables(source), stated_classes)
 
 
 def labels_in(tables: Tables, stated_classes: Sequence[str]) -> pd.DataFrame:
