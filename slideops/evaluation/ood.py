@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..features.hdf5 import read_mean
+from ..features.settings import FeatureSettings
 from ..features.store import Embedded
 from ..slides.slide import BLURRED_BELOW
 from .metrics import Floats, Integers
@@ -56,20 +57,21 @@ class OodDetector:
     limits: Floats  # of tissue, colour, scale and sharpness
 
     @classmethod
-    def fit(cls, slides: Sequence[Embedded], folds: Integers, sizes: Sequence[float]) -> "OodDetector":
-        """`sizes` are the smallest cells, and any larger ones that are encoded in the same way.
-
-        Limits are set on patients whom each fold has not seen, since seen ones are always nearer.
-        """
-        finest, *coarser = sizes
+    def fit(cls, slides: Sequence[Embedded], folds: Integers, features: FeatureSettings) -> "OodDetector":
+        """Limits are set on patients whom each fold has not seen, since seen ones are always nearer."""
+        finest, *coarser = features.encoded_as_the_smallest
+        # Correlations are left out. They are many, and say too little of tissue that looks too large.
+        kept = slice(-features.view(finest).correlations or None)
         step = math.ceil(len(slides) / _MOST_SLIDES)
         slides = slides[::step]
         folds = folds[::step]
         info = [slide.info for slide in slides]
-        means = _means(slides, finest)
+        means = _means(slides, finest)[:, kept]
         colours = np.array([fact.colour for fact in info])
         # Larger cells show what the smallest would look like on a slide with the wrong scale.
-        doubling = (_means(slides, coarser[0]) - means) / np.log2(coarser[0] / finest) if coarser else means * 0
+        doubling = (
+            (_means(slides, coarser[0])[:, kept] - means) / np.log2(coarser[0] / finest) if coarser else means * 0
+        )
 
         def of(rows: slice | np.ndarray) -> OodDetector:
             tissue = Spread.of(means[rows])
@@ -86,7 +88,7 @@ class OodDetector:
     def judge(self, slide: Embedded) -> tuple[float, list[str]]:
         """Return its tissue's distance from the training slides, where 1 is the limit, and every reason for doubt."""
         info = slide.info
-        mean = read_mean(slide.finest).astype(float)
+        mean = read_mean(slide.finest)[: len(self.tissue.mean)].astype(float)
         tissue, colour, scale = self._measures(mean, np.array(info.colour)) / self.limits[:3]
         reasons = {
             f"its tissue is {tissue:.1f} times as far from them as is usual": tissue > 1,

@@ -1,5 +1,6 @@
 """These settings decide a slide's features. A recipe holds them under `features`."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -38,6 +39,12 @@ class View(Settings):
     cell_um: CellSize
     encoder: NamedEncoder = EncoderSettings()
     pooling: Pooling = "output"
+
+    @property
+    def correlations(self) -> int:
+        """So many of its features, which come last, are correlations."""
+        own = self.pooling
+        return len(own.blocks) * math.comb(own.correlated, 2) if isinstance(own, Moments) else 0
 
 
 class FeatureSettings(Settings):

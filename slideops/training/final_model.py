@@ -48,7 +48,8 @@ class FinalModel:
         fine = [index for index, trial in enumerate(self.trials) if trial.usable and trial.cell_um <= COARSEST_HEAT_UM]
         if not fine or set(fine) & set(self.ensemble):
             return self.ensemble
-        return self.ensemble | {min(fine, key=lambda index: self.job.loss(self.trials[index].scores)): 0}
+        order = {index: (self.trials[index].cell_um, self.job.loss(self.trials[index].scores)) for index in fine}
+        return self.ensemble | {min(order, key=order.__getitem__): 0}
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -85,7 +86,7 @@ class FinalModel:
             training=self._profile(),
         )
         folds = np.repeat(self.job.folds, [len(case.slides) for case in cases])
-        ood = OodDetector.fit(slides, folds, plan.recipe.embedding.encoded_as_the_smallest)
+        ood = OodDetector.fit(slides, folds, plan.recipe.embedding)
         save_model(folder, manifest, encoders.values(), [self.trials[index].learnt for index in self.members], ood)
 
     @cached_property

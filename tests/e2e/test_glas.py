@@ -84,6 +84,7 @@ def test_the_tutorial_gives_a_good_champion(followed):
     assert share_unlike(rows) < 0.1
 
 
+@pytest.mark.slow
 def test_the_python_in_the_docs_runs(followed, tmp_path):
     """In a folder of its own, as it makes the study again; with the tutorial's features, to be quick."""
     shutil.copytree(followed.root / "lab", tmp_path / "lab")
@@ -127,6 +128,7 @@ def test_under_another_stain_a_call_is_kept_or_flagged(followed):
         )
 
 
+@pytest.mark.slow
 @threads(1)  # as a trial has; two would wait on each other whenever the machine is busy
 def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     """The evidence of a first promotion: the fixed configuration, out of fold and on the held-out patients."""

@@ -34,7 +34,8 @@ def plain_moments(view, pixels):
         network(torch.tensor(image / network.pretrained_cfg["std"]).float().permute(2, 0, 1)[None])
         channels = [(network.norm(own)[1:].T if is_vit else own.flatten(1)).numpy() for own in maps]
     pairs = np.triu_indices(view.pooling.correlated, 1)
-    return np.concatenate([part for own in channels for part in (own.mean(1), own.std(1), np.corrcoef(own)[pairs])])
+    moments = [part for own in channels for part in (own.mean(1), own.std(1))]
+    return np.concatenate(moments + [np.corrcoef(own)[pairs] for own in channels])
 
 
 def test_each_view_is_the_moments_of_its_encoders_blocks(tmp_path):

@@ -71,6 +71,7 @@ def test_a_new_class_is_judged_and_patients_that_a_model_saw_are_left_out(traine
     assert api.models(trained.study)[1].external is None
 
 
+@pytest.mark.slow
 def test_eight_promotions_at_once_are_some_order_of_them(trained):
     study, registry = trained.study, Registry(Study.open(trained.study))
     first = registry.version("champion")

@@ -41,7 +41,12 @@ def train_and_score(trained, name, settings):
     return result
 
 
-@pytest.mark.parametrize("name", [name for name in recipe_names({}) if name != "default"])
+# Each of these differs from another recipe only in a number or a classifier.
+VARIANTS = ("eoe-whole-1000", "eoe-patch-448", "texture-logistic", "texture-svm")
+OTHERS = [pytest.param(name, marks=[pytest.mark.slow] if name in VARIANTS else []) for name in recipe_names({})[1:]]
+
+
+@pytest.mark.parametrize("name", OTHERS)
 def test_each_recipe_trains_registers_and_scores(trained, name):
     assert train_and_score(trained, name, smallest(name)).slides_embedded == 0  # those that read pixels run no encoder
 

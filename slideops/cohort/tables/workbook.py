@@ -30,7 +30,7 @@ def read_workbook(path: Path) -> Sheets:
     """A small file can make calamine allocate without bound, and then abort. So it reads in a process with a cap."""
     with ReaderPool(1) as readers:
         result = readers.submit(_read_capped, path).result()
-    if isinstance(result, SlideError):
+    if isinstance(result, SlideError) or "limit exceeded" in str(result if isinstance(result, Exception) else ""):
         limits = f"{MAX_CELLS:,} cells or {MAX_BYTES:,} bytes, the limits for a table"
         raise SlideopsError(f"{path.name} is damaged, or takes more than {limits}. {_SMALLER}")
     if isinstance(result, SlideopsError):

@@ -39,19 +39,22 @@ class Pooled(nn.Module):
 
     def _moments(self, images: Tensor, correlated: int) -> Tensor:
         maps = self.network.forward_intermediates(images, norm=True, intermediates_only=True, **self.blocks)
-        return torch.cat([moments_of(own, correlated) for own in maps], dim=1)
+        channels, pairs = zip(*(moments_of(own, correlated) for own in maps), strict=True)
+        return torch.cat([*channels, *pairs], dim=1)
 
 
-def moments_of(maps: Tensor, correlated: int) -> Tensor:
+def moments_of(maps: Tensor, correlated: int) -> tuple[Tensor, Tensor]:
     """Return each channel's mean and spread over the places, and the correlation of each pair of the first few."""
+    if correlated > maps.shape[1]:
+        raise SlideopsError(f"A pooled block has {maps.shape[1]} channels. Set the view's `correlated` to no more.")
     places = maps.flatten(2).mT.float()
     mean = places.mean(1, keepdim=True)
     centred = places - mean
     spread = centred.square().mean(1, keepdim=True).sqrt()
     scaled = centred[..., :correlated] / (spread[..., :correlated] + 1e-3)
-    rows, columns = torch.triu_indices(scaled.shape[-1], scaled.shape[-1], 1, device=maps.device)
+    rows, columns = torch.triu_indices(correlated, correlated, 1, device=maps.device)
     correlations = (scaled.mT @ scaled)[:, rows, columns] / places.shape[1]
-    return torch.cat([mean[:, 0], spread[:, 0], correlations], dim=1)
+    return torch.cat([mean[:, 0], spread[:, 0]], dim=1), correlations
 
 
 def cut_short(network: Any, pooling: Pooling) -> None:

@@ -34,15 +34,17 @@ def draw_up(results: Sequence[ComparisonResult], skipped: Mapping[str, str], qui
     alike = on_shared_cases(results)
     draws = {name: bootstrap(own.predictions, DRAWS) for name, own in alike.items()}
     ranking = rank(alike, draws)
-    findings = [*about_baselines(ranking, results[0].predictions.classes), *local_or_global(ranking, draws)]
+    findings = [*about_baselines(ranking, draws, results[0].predictions.classes), *local_or_global(ranking, draws)]
     return Comparison(ranking, dict(skipped), findings, quick, page)
 
 
-def about_baselines(ranking: Sequence[Ranked], classes: Sequence[str]) -> list[str]:
+def about_baselines(
+    ranking: Sequence[Ranked], draws: Mapping[str, Mapping[str, Floats]], classes: Sequence[str]
+) -> list[str]:
     best = next((ranked for ranked in ranking if not ranked.floor), None)
     if best is None:
         return []
-    if not (bounds := best.intervals["auroc"]) or bounds[0] <= 0.5:
+    if not (bounds := interval(draws[best.recipe]["auroc"])) or bounds[0] <= 0.5:
         return [f"No recipe clearly beats chance: the best, {best.recipe}, has AUROC {best.auroc:.2f}."]
     findings = []
     for baseline in (ranked for ranked in ranking if ranked.floor):
