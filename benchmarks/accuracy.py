@@ -3,13 +3,13 @@
 import argparse
 import sys
 import tempfile
-from functools import cache, partial
+from functools import partial
 from itertools import compress, product
 from pathlib import Path
 
 import numpy as np
 import torch
-from heads import COHORTS, DEFAULT, RELEASE, Cohort, Peer
+from heads import COHORTS, DEFAULT, RELEASE, Cohort, running
 from joblib import Parallel, delayed
 from needle import FIELD
 from safetensors.torch import load_file
@@ -22,8 +22,6 @@ from slideops.models.model import joined_prediction
 from slideops.training.final_model import FinalModel
 from slideops.training.successive_halving import SuccessiveHalving
 from slideops.training.trial import fit_trial
-
-peer = cache(Peer)  # one for each worker
 
 
 def ours(cohort: Cohort, cases: list[Case], tested: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
@@ -48,7 +46,7 @@ def ours(cohort: Cohort, cases: list[Case], tested: np.ndarray, seed: int) -> tu
 def theirs(mode: str, command: list[str], cohort: Cohort, cases: list[Case], tested: np.ndarray, seed: int) -> tuple:
     folds = np.full(len(cases), -1)
     folds[~tested] = cohort.job(DEFAULT, list(compress(cases, ~tested)), seed).folds
-    scores = peer(*command)(mode, cases, folds, seed)[0][tested]
+    scores = running(*command)(mode, cases, folds, seed)[0][tested]
     return scores.argmax(axis=1), softmax(scores, axis=1), np.zeros(len(scores), bool)
 
 

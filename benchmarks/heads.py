@@ -3,6 +3,7 @@
 import json
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -86,3 +87,9 @@ class Peer:
         print(json.dumps(task), file=self._process.stdin, flush=True)
         answer = json.loads(self._process.stdout.readline())
         return np.array(answer["scores"]), answer["seconds"]
+
+
+@cache
+def running(*command: str) -> Peer:
+    """Each worker starts a peer once."""
+    return Peer(*command)

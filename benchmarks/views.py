@@ -57,16 +57,18 @@ def reading(store: Store, tiny: Path, cohort: Path) -> float:
 
 def peer_rate(peer: str, encoder: str, tiny: Path, cohort: Path, out: Path) -> float:
     name, _, python = peer.partition("=")
-    seconds = [timed(python, PEERS / f"{name}.py", slides, "", out, encoder)[0] for slides in (tiny, cohort)]
+    runs = (tiny, cohort) if encoder == "default" else (tiny, tiny, cohort)  # a peer's first run compiles
+    seconds = [timed(python, PEERS / f"{name}.py", slides, "", out, encoder)[0] for slides in runs][-2:]
+    both = cells_in(out)
     (out / "tiny.h5").unlink()
-    rate = cells_in(out) * MM2 / (seconds[1] - seconds[0])
+    rate = (2 * cells_in(out) - both) * MM2 / (seconds[1] - seconds[0])  # the tiny slide's cells went with the start-up
     shutil.rmtree(out)
     return rate
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
     (tiny := scratch / "tiny").mkdir()
-    write_slide(tiny / "tiny.svs", Form(tissue=0.25), cells=1)
+    write_slide(tiny / "tiny.svs", Form(tissue=1), cells=1)
     default, release = (Store.with_encoders(scratch, recipe.embedding) for recipe in (DEFAULT, RELEASE))
     ceilings = {view.cell_um: encoder_rate(view, "auto", 2) for view in DEFAULT.views}
     print("The encoders alone: " + ", ".join(f"{rate:,.0f} cells/s at {um:g} µm" for um, rate in ceilings.items()))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import timm
 import torch
+import yaml
 
 
 def networks(encoder):
@@ -18,8 +19,9 @@ def networks(encoder):
     sys.path.insert(0, str(Path(__file__).parents[2]))
     from slideops.features.encoders.encoder import fetch_encoder
     from slideops.features.encoders.pooling import Pooled
-    from slideops.models.recipes import load_recipe
+    from slideops.features.settings import FeatureSettings
 
-    for view in load_recipe("default", {}).views:
+    recipes = yaml.safe_load(Path(sys.path[0], "slideops/models/recipes.yaml").read_text())
+    for view in FeatureSettings(**recipes["default"]["features"]).views:
         own = fetch_encoder(view, "auto")
         yield view.cell_um / own.input_px, Pooled(own.network(), view.pooling).to(memory_format=torch.channels_last)
