@@ -78,6 +78,8 @@ class Loader:
 
 def _cut(buffer: Tensor, squares: NDArray[np.int64]) -> Tensor:
     side = int(squares[0, 2])
+    if not buffer.is_cuda:  # NumPy copies whole rows, where PyTorch's indexing would go byte by byte
+        return torch.from_numpy(np.stack([buffer.numpy()[y : y + side, x : x + side] for x, y, _ in squares.tolist()]))
     x, y, _ = torch.from_numpy(squares).to(buffer.device, non_blocking=True).T
     # Rows of bytes, rather than of pixels, keep the copy's inner loop long.
     windows = buffer.flatten(1).unfold(0, side, 1).unfold(1, side * 3, 3)

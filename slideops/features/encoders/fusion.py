@@ -5,11 +5,18 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from timm.layers import Attention
 from timm.layers.norm_act import BatchNormAct2d
 from timm.models import EfficientNet, MobileNetV3
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+_ACTIVATIONS: dict[type, str] = {
+    nn.Identity: "none",
+    nn.ReLU: "relu",
+    nn.Hardswish: "hardswish",
+}  # as oneDNN names them
 
 
 def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
@@ -18,9 +25,9 @@ def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) ->
         return
     resnet: Any = network
 
-    def fused(conv: nn.Conv2d, norm: nn.BatchNorm2d, relu: bool = True) -> nn.Module:
+    def fused(conv: nn.Conv2d, norm: nn.BatchNorm2d, activation: str = "relu") -> nn.Module:
         folded = fuse_conv_bn_eval(conv, norm).to(device, dtype)
-        return _FusedConv(folded.to(memory_format=torch.channels_last), relu)
+        return _FusedConv(folded.to(memory_format=torch.channels_last), activation)
 
     if _plain([resnet.conv1, resnet.bn1, resnet.act1]):
         resnet.conv1 = fused(resnet.conv1, resnet.bn1)
@@ -36,19 +43,29 @@ def fuse_resnet(network: nn.Module, device: torch.device, dtype: torch.dtype) ->
                 depth = 2 if type(block) is BasicBlock else 3
                 convs = [fused(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in range(1, depth + 1)]
                 stage[index] = _FusedBlock(
-                    convs, fused(shortcut[-2], shortcut[-1], relu=False) if shortcut else nn.Identity()
+                    convs, fused(shortcut[-2], shortcut[-1], "none") if shortcut else nn.Identity()
                 )
 
 
-def fold_batch_norms(network: nn.Module) -> None:
-    """In a MobileNet or an EfficientNet, each batch norm becomes part of the convolution before it."""
+def fuse_mobilenet(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """Each batch norm, and on a CPU its activation too, becomes part of the convolution before it."""
     if type(network) not in (MobileNetV3, EfficientNet):
         return
     for parent in list(network.modules()):
         for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
             if type(conv) is nn.Conv2d and type(norm) is BatchNormAct2d:
-                setattr(parent, first, fuse_conv_bn_eval(conv, norm))
-                setattr(parent, second, norm.act)
+                folded = fuse_conv_bn_eval(conv, norm).to(device, dtype).to(memory_format=torch.channels_last)
+                whole = device.type == "cpu" and type(norm.act) in _ACTIVATIONS and can_fuse(device, dtype)
+                setattr(parent, first, _FusedConv(folded, _ACTIVATIONS[type(norm.act)]) if whole else folded)
+                setattr(parent, second, nn.Identity() if whole else norm.act)
+
+
+def unfuse_attention(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """On a CPU, PyTorch's fused attention gains nothing from bf16, and plain products take half its time."""
+    if device.type == "cpu" and dtype == torch.bfloat16:
+        for module in network.modules():
+            if type(module) is Attention:
+                vars(module)["fused_attn"] = False
 
 
 @cache
@@ -63,9 +80,9 @@ def can_fuse(device: torch.device, dtype: torch.dtype) -> bool:
     expected = [conv(images), conv(images).relu(), (conv(images) + images).relu()]
     try:
         found = [
-            _FusedConv(conv, False)(images),
-            _FusedConv(conv, True)(images),
-            _FusedConv(conv, True)(images, images),
+            _FusedConv(conv, "none")(images),
+            _FusedConv(conv, "relu")(images),
+            _FusedConv(conv, "relu")(images, images),
         ]
         return torch.allclose(torch.stack(found), torch.stack(expected), atol=0.05)
     except (AttributeError, RuntimeError, TypeError):
@@ -88,11 +105,11 @@ class _FusedBlock(nn.Module):
 
 
 class _FusedConv(nn.Module):
-    def __init__(self, conv: Any, relu: bool) -> None:
+    def __init__(self, conv: Any, activation: str) -> None:
         super().__init__()
         self._weight = conv.weight.detach()
         self._bias = conv.bias.detach()
-        self._relu = relu
+        self._activation = activation
         self._for_cudnn = (conv.stride, conv.padding, conv.dilation, conv.groups)
         self._for_onednn = (conv.padding, conv.stride, conv.dilation, conv.groups)
         self._packed: Tensor | None = None
@@ -101,7 +118,7 @@ class _FusedConv(nn.Module):
         if x.is_cuda:
             if shortcut is not None:
                 return torch.cudnn_convolution_add_relu(x, self._weight, shortcut, 1, self._bias, *self._for_cudnn)
-            convolve = torch.cudnn_convolution_relu if self._relu else torch.conv2d
+            convolve = torch.cudnn_convolution_relu if self._activation == "relu" else torch.conv2d
             return convolve(x, self._weight, self._bias, *self._for_cudnn)
         onednn = torch.ops.mkldnn
         if self._packed is None:  # the best layout of the weights depends on the input's shape
@@ -109,7 +126,7 @@ class _FusedConv(nn.Module):
         kernel = (self._packed, self._bias, *self._for_onednn)
         if shortcut is not None:
             return onednn._convolution_pointwise.binary(x, shortcut, *kernel, "add", None, "relu", [], None)
-        return onednn._convolution_pointwise(x, *kernel, "relu" if self._relu else "none", [], None)
+        return onednn._convolution_pointwise(x, *kernel, self._activation, [], None)
 
 
 class _MaxPool(nn.Module):

@@ -16,7 +16,7 @@ from .encoder import Encoder
 from .preparation import Cells, Preparation
 
 _FLOATS = {"fp32": torch.float32, "int8": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_CPU_BATCH, _LIGHT_CPU_BATCH = 4, 16  # larger ones fall out of a core's cache
+_CPU_BATCH, _LIGHT_CPU_BATCH = 4, 32  # larger ones fall out of a core's cache
 _LARGEST_GPU_BATCH = 512
 _MOST_CPU_LANES = 16
 

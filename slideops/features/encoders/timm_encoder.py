@@ -59,12 +59,12 @@ class TimmEncoder(Encoder):
     def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
         import torch
 
-        from .fusion import fold_batch_norms, fuse_resnet
+        from .fusion import fuse_mobilenet, fuse_resnet, unfuse_attention
         from .pooling import Pooled
 
         network = self.network()
-        fuse_resnet(network, device, dtype)
-        fold_batch_norms(network)
+        for rewrite in (fuse_resnet, fuse_mobilenet, unfuse_attention):
+            rewrite(network, device, dtype)
         return Pooled(network, self.pooling).to(device, dtype).to(memory_format=torch.channels_last)
 
     def network(self) -> "torch.nn.Module":
