@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from timm.layers import Attention
+from timm.layers.attention import Attention
 from timm.layers.norm_act import BatchNormAct2d
 from timm.models import EfficientNet, MobileNetV3
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
