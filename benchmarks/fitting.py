@@ -14,7 +14,8 @@ from heads import DEFAULT, Cohort, Peer
 from needle import patient_groups
 from sklearn.metrics import roc_auc_score
 
-from slideops.features.hdf5 import FeatureWriter, read_bag, read_info
+from slideops.features.hdf5 import FeatureWriter
+from slideops.features.reading import read_bag, read_info
 from slideops.features.store import Embedded
 from slideops.models.heads.bags import training_set
 from slideops.models.method import Case

@@ -17,8 +17,8 @@ from heads import DEFAULT, RELEASE
 from timing import PEERS, cells_in, timed
 
 from slideops.features.encoders.runner import device_for
-from slideops.features.hdf5 import read_positions
 from slideops.features.loader import Loader
+from slideops.features.reading import read_positions
 from slideops.features.source import open_source
 from slideops.features.store import Store
 from slideops.slides.discovery import slides_in

@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from .errors import InvalidCohortError, SlideopsError
 from .utils.logging import libraries_logging_to
+from .utils.tables import Rows
 
 if TYPE_CHECKING:
     from .cohort.study import Study
@@ -35,9 +36,12 @@ _TO_SCORE = ("mlflow", "timm")
 
 def init(
     study: PathLike,
-    slides: PathLike,
-    labels: PathLike,
+    slides: PathLike | None = None,
+    labels: PathLike | None = None,
     *,
+    features: PathLike | None = None,
+    from_study: PathLike | None = None,
+    in_place: bool | None = None,
     patients: PathLike | None = None,
     annotations: PathLike | None = None,
     mpp: float | None = None,
@@ -48,12 +52,12 @@ def init(
     one_slide_per_patient: bool = False,
     classes: str | Sequence[str] = (),
 ) -> Study:
-    """Make a study that follows a lab's folder of slides and table of labels. `classes` go mildest first."""
-    from .cohort.creation import create_study
+    """Make a study of a lab's `slides`, of its `features`, or from another study. `classes` go mildest first."""
+    from .cohort.creation import create_from, create_study
     from .cohort.tables.columns import TableSource
 
     table = TableSource(
-        path=_absolute(labels),
+        path=_optional(labels),
         patients=_optional(patients),
         slide_column=slide_column,
         label_column=label_column,
@@ -62,7 +66,16 @@ def init(
         one_slide_per_patient=one_slide_per_patient,
     )
     named = [name.strip() for name in (classes.split(",") if isinstance(classes, str) else classes)]
-    return create_study(Path(study), _absolute(slides), table, _optional(annotations), _scale(mpp), named)
+    stated: dict[str, Any] = {"annotations": _optional(annotations), "mpp": _scale(mpp)}
+    given = [os.fspath(source) for source in (slides, features, from_study) if source is not None]
+    if len(given) != 1:
+        raise SlideopsError("Give exactly one of --slides, --features and --from.")
+    if from_study is not None:
+        if in_place is False:
+            raise SlideopsError("A study that is made with --from shares its slides, and copies none. Remove --copy.")
+        return create_from(Path(study), _open(from_study), table, named, **stated)
+    stated["slides"] = given[0].rstrip("/") if given[0].startswith("s3://") else _absolute(given[0])
+    return create_study(Path(study), table, named, **stated, imported_features=features is not None, in_place=in_place)
 
 
 def validate(study: PathLike = ".") -> Validation:
@@ -84,12 +97,12 @@ def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
         return retraining.retrain(root, recipe)
 
 
-def models(study: PathLike = ".") -> list[VersionInfo]:
+def models(study: PathLike = ".") -> Rows[VersionInfo]:
     """Return the registered versions, newest first, with their lineage, figures and decisions."""
     with _registry_of(study) as registry:
         from .serving.promotion.decisions import list_versions
 
-        return list_versions(registry)
+        return Rows(list_versions(registry))
 
 
 def promote(study: PathLike = ".", version: int | str | None = None, *, force: bool = False) -> Decision:
@@ -117,23 +130,45 @@ def reproduce(study: PathLike, version: int | str) -> Reproduced:
         return reproducing.reproduce(root, str(version))
 
 
+def export(out: PathLike, *, study: PathLike = ".", version: int | str = "champion") -> dict[str, str]:
+    """Write a model to a folder for someone else, with its card and no trace of a patient. Returns its lineage."""
+    with _registry_of(study) as registry:
+        from .serving.export import export_model
+
+        return export_model(_open(study), registry, str(version), _absolute(out))
+
+
 def score(
     sources: Sources,
     out: PathLike,
     *,
     study: PathLike = ".",
-    model: int | str = "champion",
+    model: int | PathLike = "champion",
     mpp: float | None = None,
     labels: PathLike | None = None,
     annotations: PathLike | None = None,
 ) -> Summary:
     """Score slides, folders of them or s3:// prefixes, writing predictions.csv, heat maps and report.html to `out`."""
     named = [source if source.startswith("s3://") else str(_existing(source)) for source in _listed(sources)]
-    request = (named, _absolute(out), str(model), _scale(mpp), _optional(labels), _optional(annotations))
+    options = (_scale(mpp), _optional(labels), _optional(annotations))
+    if Path(str(model), "MLmodel").exists():
+        from .services.error_translation import translating_errors
+        from .serving.registered_model import RegisteredModel
+        from .serving.scoring.sources import score_sources
+
+        opened = _open(study) if os.fspath(study) != "." or Path("study.yaml").exists() else None
+        with translating_errors():
+            return score_sources(
+                opened, RegisteredModel.in_folder(Path(str(model)), str(model)), named, _absolute(out), *options
+            )
+    if (":" not in str(model) and "/" in str(model)) or (
+        Path(str(model)).is_dir() and not Path(study, "study.yaml").exists()
+    ):
+        raise SlideopsError(f"{model} is not a model's folder: it has no MLmodel file. `slideops export` writes one.")
     with _flows_of(study, _TO_SCORE, changing=False) as root:
         from .flows import scoring
 
-        return scoring.score(root, *request)
+        return scoring.score(root, named, _absolute(out), str(model), *options)
 
 
 def compare(
@@ -152,13 +187,13 @@ def inspect(
     mpp: float | None = None,
     overlay: PathLike | None = None,
     annotations: PathLike | None = None,
-) -> list[Inspected]:
+) -> Rows[Inspected]:
     """Report each slide's size, scale, tissue and cells. It needs no study."""
     from .slides.discovery import slides_in, with_annotations
     from .slides.inspection import inspect_slides
 
     slides = slides_in(_paths(sources), _scale(mpp))
-    return inspect_slides(with_annotations(slides, _optional(annotations)), _optional(overlay))
+    return Rows(inspect_slides(with_annotations(slides, _optional(annotations)), _optional(overlay)))
 
 
 def embed(
@@ -171,7 +206,7 @@ def embed(
     mpp: float | None = None,
     precision: str = "auto",
     stages: bool = False,
-) -> list[Embedded]:
+) -> Rows[Embedded]:
     """Write each slide's features to `out`/<slide_id>.h5. It needs no study."""
     from .features.settings import FeatureSettings
     from .features.source import embed
@@ -188,7 +223,18 @@ def embed(
     _absolute(out).mkdir(parents=True, exist_ok=True)
     store = Store.with_encoders(_absolute(out), settings, by_slide_id=True)
     with translating_errors():
-        return list(embed(slides, store))
+        return Rows(embed(slides, store))
+
+
+def embed_study(study: PathLike = ".", *, task: str | None = None) -> Rows[Embedded]:
+    """Embed a study's slides ahead of a retrain. `task`, such as "3/8", or SLURM's job array names a share of them."""
+    from .services.error_translation import translating_errors
+    from .training.job_array import embed_share
+
+    opened = _open(study)
+    opened.require_writable()
+    with translating_errors():
+        return Rows(embed_share(opened, task))
 
 
 def demo(folder: PathLike = "slideops-demo") -> tuple[Retrained, Summary]:
@@ -221,11 +267,11 @@ def schedule(study: PathLike = ".", *, port: int = 4200) -> None:
     serve_schedules(opened, port)
 
 
-def doctor(study: PathLike = ".") -> list[Check]:
+def doctor(study: PathLike = ".") -> Rows[Check]:
     """Check this machine and each configured service. The folder need not be a study."""
     from .doctor import checkup
 
-    return checkup(_existing(os.fspath(study)))
+    return Rows(checkup(_existing(os.fspath(study))))
 
 
 @contextmanager

@@ -126,7 +126,8 @@ def _weights(study: Study | None) -> str:
     from .training.plan import study_recipe
 
     recipe = study_recipe(study, study.settings.recipe) if study else load_recipe("default", {})
-    folders = {view.encoder.name: encoder_for(view, recipe.features.precision).folder for view in recipe.views}
+    views = [] if study and study.settings.imported_features else recipe.views
+    folders = {view.encoder.name: encoder_for(view, recipe.features.precision).folder for view in views}
     if missing := [name for name, folder in folders.items() if not folder.exists()]:
         sources = [view.encoder for view in recipe.views if view.encoder.name in missing]
         raise _WarningError(
@@ -150,7 +151,9 @@ def _git() -> str:
 
 
 def _lab(study: Study) -> str:
-    places = [study.locate(study.settings.slides), study.table.path]
+    places = [*([] if study.bucket else [study.lab]), *study.table.files]
+    if study.bucket:
+        probes.storage(study.bucket)
     if missing := [str(place) for place in places if not os.access(place, os.R_OK)]:
         raise _WarningError(f"cannot read {' or '.join(missing)}", "Mount it, or correct its path in study.yaml.")
-    return " and ".join(map(str, places))
+    return " and ".join(map(str, filter(None, [study.bucket, *places])))

@@ -15,6 +15,10 @@ class NoTissueError(SlideError):
     """The slide was read, and holds nothing to score."""
 
 
+class LostSlideError(SlideError):
+    """A slide that was versioned in place is gone, or is no longer the file that was versioned."""
+
+
 class InvalidCohortError(SlideopsError):
     """Validation failed. `validation` is what `slideops.api.validate` returns."""
 

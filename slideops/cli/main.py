@@ -20,7 +20,7 @@ def _panel(title: str, *commands: Callable[..., None]) -> None:
 
 
 _panel("Train", training.demo, training.init, training.validate, training.retrain, training.compare, training.reproduce)
-_panel("Serve", serving.score, serving.models, serving.promote, serving.rollback)
+_panel("Serve", serving.score, serving.models, serving.promote, serving.rollback, serving.export)
 _panel("Operate", operations.schedule, operations.ui, operations.doctor)
 _panel("Without a study", slides.inspect, slides.embed)
 
@@ -37,7 +37,18 @@ def _about(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
 ) -> None:
     """From a folder of slides and a table of diagnoses to a classifier that retrains itself."""
-    if context.invoked_subcommand in ("demo", "retrain", "compare", "reproduce", "score", "promote", "models", "ui"):
+    if context.invoked_subcommand in (
+        "demo",
+        "retrain",
+        "compare",
+        "reproduce",
+        "score",
+        "promote",
+        "models",
+        "ui",
+        "validate",
+        "embed",
+    ):
         from ..services.process_cleanup import scratch_space
 
         context.with_resource(scratch_space())

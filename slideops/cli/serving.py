@@ -1,5 +1,6 @@
 """These commands choose a model and use it."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -36,10 +37,27 @@ def rollback(study: StudyOption = HERE, json: Json = False) -> None:
         screen.show(decision, wording.decided(decision))
 
 
-def score(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Slides, folders or s3:// prefixes.")],
+def export(
     out: Out,
-    model: Annotated[str, Option(metavar="VERSION_OR_URI", help="A version, alias or MLflow URI.")] = "champion",
+    version: Annotated[str, Argument(help="A model version or alias.")] = "champion",
+    study: StudyOption = HERE,
+    json: Json = False,
+) -> None:
+    """Write a model to a folder for someone else, with its card and no trace of a patient."""
+    with terminal(study, json) as screen:
+        lineage = api.export(out, study=study, version=version)
+        use = f"slideops score SLIDES --model {shlex.quote(str(out))} --out results"
+        screen.show(lineage, [f"Version {lineage['version']} is in {out}, with its model card.", f"To use it: {use}"])
+
+
+def score(
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="Slides or feature files, folders or s3:// prefixes.")
+    ],
+    out: Out,
+    model: Annotated[
+        str, Option(metavar="NAME", help="A version, an alias, an MLflow URI, or an exported model's folder.")
+    ] = "champion",
     mpp: Mpp = None,
     labels: Annotated[
         Path | None, Option(metavar="TABLE", help="The slides' patients, scales or known labels.")

@@ -1,14 +1,14 @@
 """These commands need no study."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from .. import api
-from ..errors import NoTissueError
+from ..errors import NoTissueError, SlideopsError
 from . import wording
-from .terminal import SOME_FAILED, Annotations, Json, Mpp, Out, Slides, terminal
+from .terminal import SOME_FAILED, Annotations, Json, Mpp, Slides, terminal
 
 
 def inspect(
@@ -28,8 +28,8 @@ def inspect(
 
 
 def embed(
-    slides: Slides,
-    out: Out,
+    slides: Annotated[list[Path] | None, Argument(metavar="SLIDE...", help="Slides, or folders of them.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The folder to write to.")] = None,
     encoder: Annotated[
         str, Option(metavar="NAME", help="A timm name, hf-hub:owner/model or a folder.")
     ] = "resnet18.tv_in1k",
@@ -38,13 +38,24 @@ def embed(
     mpp: Mpp = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, fp16, bf16 or int8.")] = "auto",
     stages: Annotated[bool, Option("--stages", help="Add the means of a CNN's earlier stages.")] = False,
+    study: Annotated[
+        Path | None, Option(metavar="DIR", help="Embed this study's slides for its recipe instead.")
+    ] = None,
+    task: Annotated[
+        str | None, Option(metavar="K/N", help="With --study, take one share. SLURM's job arrays need none.")
+    ] = None,
 ) -> None:
-    """Write each slide's features and coordinates to DIR/<slide_id>.h5."""
-    with terminal() as screen:
-        results = api.embed(
-            slides, out, encoder=encoder, weights=weights, cell_um=cell_um, mpp=mpp, precision=precision, stages=stages
-        )
+    """Write each slide's features and coordinates to DIR/<slide_id>.h5, or embed a study ahead of its retrain."""
+    with terminal(study) as screen:
+        options: dict[str, Any] = {"encoder": encoder, "weights": weights, "cell_um": cell_um, "mpp": mpp}
+        options |= {"precision": precision, "stages": stages}
+        if slides and out and not (study or task):
+            results = api.embed(slides, out, **options)
+        elif study and not (slides or out) and options == api.embed.__kwdefaults__:
+            results = api.embed_study(study, task=task)
+        else:
+            raise SlideopsError("Give slides and --out, or else --study with no other option than --task.")
         failed = [result for result in results if result.error]
         screen.say(*(f"{result.slide.slide_id}: {result.error}" for result in failed))
-        screen.say(f"{len(results) - len(failed)} of {len(results)} slides are in {out}.")
+        screen.say(f"{len(results) - len(failed)} of {len(results)} slides are in {out or 'the study'}.")
         raise Exit(0 if all(isinstance(result.error, NoTissueError) for result in failed) else SOME_FAILED)

@@ -30,8 +30,22 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("slideops-dem
 
 def init(
     study: Annotated[Path, Argument(help="The folder to make.")],
-    slides: Annotated[Path, Option(metavar="FOLDER", help="The lab's slides. They are only ever read.")],
-    labels: Annotated[Path, Option(metavar="TABLE", help="CSV, TSV or xlsx, with a row for each slide.")],
+    slides: Annotated[
+        str | None, Option(metavar="FOLDER", help="The lab's slides, or an s3:// prefix. They are only ever read.")
+    ] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="TABLE", help="CSV, TSV or xlsx. Without it, each class has its own folder.")
+    ] = None,
+    features: Annotated[
+        str | None, Option(metavar="FOLDER", help="In place of slides: an .h5, .npy or .pt file of features for each.")
+    ] = None,
+    from_study: Annotated[
+        Path | None, Option("--from", metavar="STUDY", help="Share this study's slides, features and split.")
+    ] = None,
+    in_place: Annotated[
+        bool | None,
+        Option("--in-place/--copy", help="Version the files' hashes, or copies. By default, by their size."),
+    ] = None,
     patients: Annotated[Path | None, Option(metavar="TABLE", help="A second table, joined on the patient.")] = None,
     annotations: Annotations = None,
     mpp: Mpp = None,
@@ -50,6 +64,9 @@ def init(
             study,
             slides,
             labels,
+            features=features,
+            from_study=from_study,
+            in_place=in_place,
             patients=patients,
             annotations=annotations,
             mpp=mpp,

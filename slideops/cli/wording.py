@@ -21,7 +21,16 @@ if TYPE_CHECKING:
 def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
     table = settings.labels
     yield f"Made the study {study}. Check what was assumed, in {study / 'study.yaml'}:"
-    yield f"  columns: slide {table.slide_column!r}, label {table.label_column!r}, patient {table.patient_column!r}"
+    if table.path:
+        yield f"  columns: slide {table.slide_column!r}, label {table.label_column!r}, patient {table.patient_column!r}"
+    elif table.patients:
+        yield f"  columns: label {table.label_column!r}, patient {table.patient_column!r}, which slides join by barcode"
+    else:
+        yield "  each slide's class is the name of its folder"
+    if settings.shares_with:
+        yield f"  the slides, their features and the split are shared with {settings.shares_with}"
+    elif settings.in_place:
+        yield "  the lab's files stay in place, and each data version lists their hashes"
     if settings.classes:
         yield f"  classes, from least to most severe: {', '.join(settings.classes)}"
     else:

@@ -1,5 +1,6 @@
 """The lab's folder and table are read as they are now, and joined with what the study already holds."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,15 +8,20 @@ import numpy as np
 import pandas as pd
 
 from ..errors import SlideError
-from ..slides.discovery import Found, find_slides, refuse_clashes, with_annotations
+from ..features.settings import FeatureKind
+from ..slides.discovery import Found, with_annotations
 from ..slides.grid import Layout
-from ..slides.survey import SURVEYS
+from ..slides.slide import Slide
+from ..slides.survey import SURVEYS, Examined
 from ..slides.twins import find_twins
+from ..utils.logging import grouped
 from ..utils.names import name_key, patient_key, readable, respelled
 from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
 from .file_index import FileIndex
+from .lab import Lab
 from .splits import assign_splits, earlier_splits
 from .study import Study
+from .tables.from_paths import is_normal_tissue
 from .tables.headers import open_tables
 from .tables.labels import labels_in
 from .tables.matching import bare_id, match_slides
@@ -50,34 +56,33 @@ class Cohort:
     leaving: list[Versioned]  # the slides of the last data version that the next would lack
     departed: list[Versioned]  # those, and the slides that left earlier and have not come back
     last_size: int  # the slides in the last data version
+    feature_kind: FeatureKind | None  # of its files, if they hold features
 
 
 def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     settings = study.settings
-    file_index = FileIndex(study.work)
-    tables = open_tables(study.table)
-    found = find_slides([study.locate(settings.slides)])
-    refuse_clashes(found.slides)
-    last = versioned_slides(study.data, pinned_version(study) or "", lambda slide: file_index.digested(slide).digest)
-    history = list({slide.file: slide for slide in departed_slides(study.data) + last}.values())
-
+    lab = Lab(study)
+    found = lab.found
+    tables = open_tables(study.table, found.slides)
+    last, history = _versioned(study)
     table = _with_slides(study, labels_in(tables, settings.classes), found, history, settle_seconds)
-    rows = _examined(study, table[table.note == ""].reset_index(drop=True), found, file_index)
+    rows = _examined(lab, table[table.note == ""].reset_index(drop=True))
+    feature_kind = _settle_kind(rows)
     rows["label"] = respelled(rows.label, [*(slide.label for slide in last), *settings.classes])
     target = settings.target_for(list(rows.label))
     rows["failure"] = [row.failure or target.fault_in(row.label) for row in rows.itertuples()]
     rows["stratum"] = pd.Series(target.strata(np.array([target.encode(label) for label in rows.label])), dtype=object)
 
     # Where each slide is declared a patient, the slides `7` and `007` are two.
-    same_patient = patient_key if tables.patient_column else name_key
+    same_patient = patient_key if tables.name_patients else name_key
     spelling = commonest(rows.patient_id, same_patient)
     rows["patient_id"] = rows.patient_id.map(spelling)
-    twins = _twins(rows)
-    if tables.patient_column is None:
+    twins = _twins(rows, lab)
+    if not tables.name_patients:
         spelling |= _join_twins(rows, twins)
     rows["twin"] = _at_odds(rows, twins)
 
-    stored = stored_splits(study.data)
+    stored = _shared_splits(study, same_patient)
     rows["earlier_splits"] = pd.Series(earlier_splits(rows, stored, history, same_patient), dtype=object)
     splits = assign_splits(rows, _brought_up_to_date(stored, rows, same_patient), settings.seed)
     rows["assigned"] = [splits[name_key(patient)] for patient in rows.patient_id]
@@ -90,18 +95,74 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
         strata=list(dict.fromkeys([*target.classes, *rows.stratum])),
         left_out=list(_left_out(study, table, found)),
         questions=[Issue(None, question) for question in (*open_questions(tables), *problems)],
-        notes=notes + merged,
+        notes=notes + merged + _changed_in_place(rows, last) if settings.in_place else notes + merged,
         leaving=_absent(last, rows),
         departed=_absent(history, rows),
         last_size=len(last),
+        feature_kind=feature_kind,
     )
+
+
+def share_of_slides(lab: Lab, task: int, tasks: int) -> dict[str, Slide | SlideError]:
+    """Check one task's share of the labelled slides, and return each by its id, with its digest and scale."""
+    study = lab.study
+    table = labels_in(open_tables(study.table, lab.found.slides), study.settings.classes)
+    usable = table[table.note == ""].sort_values("slide_id")
+    in_lab = with_annotations(lab.found.slides, study.annotations)
+    usable["slide"] = pd.Series(match_slides(usable.slide_id, in_lab), usable.index, object)
+    rows = _examined(lab, usable[usable.slide.notna()][task::tasks].reset_index(drop=True))
+    return {
+        row.slide_id: SlideError(row.failure) if row.failure else replace(row.slide, mpp=row.info.mpp)
+        for row in rows.itertuples()
+    }
+
+
+def _versioned(study: Study) -> tuple[list[Versioned], list[Versioned]]:
+    """Return the slides of the last data version, and those of every version."""
+    file_index = FileIndex(study.shared)
+    last = versioned_slides(study.data, pinned_version(study) or "", lambda slide: file_index.digested(slide).digest)
+    return last, list({slide.file: slide for slide in departed_slides(study.data) + last}.values())
+
+
+def _shared_splits(study: Study, key: Callable[[str], str]) -> dict[str, str]:
+    """A patient who is new to this study keeps the side that a study which shares with it has given them."""
+    splits = stored_splits(study.data)
+    for relative in study.relatives:
+        placed = set(map(key, splits))
+        splits |= {name: side for name, side in stored_splits(relative.data).items() if key(name) not in placed}
+    return splits
+
+
+def _settle_kind(rows: pd.DataFrame) -> FeatureKind | None:
+    """Return the kind that most files of features are, and fail the rows of any other."""
+    kinds = {text: FeatureKind.model_validate_json(text) for text in set(rows.kind) - {""}}
+    if not kinds:
+        return None
+    usual = FeatureKind.commonest([kinds[text] for text in rows.kind if text])
+    for text, kind in kinds.items():
+        if not kind.agrees_with(usual):
+            rows.loc[rows.kind == text, "failure"] = f"its features are {kind}, and most of the others are {usual}"
+    return usual
+
+
+def _changed_in_place(rows: pd.DataFrame, last: Sequence[Versioned]) -> list[str]:
+    before = {slide.file: slide.digest for slide in last}
+    remarks = []
+    for slide in rows.slide[rows.failure == ""]:
+        if not slide.path.exists():
+            remarks.append(
+                (slide.slide_id, "it is gone from the lab's folder, so only its stored features can be used")
+            )
+        elif before.get(slide.slide_id, slide.digest) != slide.digest:
+            remarks.append((slide.slide_id, "its file has changed since the last data version"))
+    return grouped(remarks)
 
 
 def _with_slides(
     study: Study, table: pd.DataFrame, found: Found, history: Sequence[Versioned], settle_seconds: float
 ) -> pd.DataFrame:
     """A slide that has left the lab's folder but not its table is taken from the study, with its annotations."""
-    arriving = {slide for slide in found.slides if slide.changed_within(settle_seconds)}
+    arriving = {slide for slide in found.slides if not study.bucket and slide.changed_within(settle_seconds)}
     ready = [slide for slide in found.slides if slide not in arriving]
     in_lab = dict(enumerate(match_slides(table.slide_id, found.slides)))
     slides = {index: slide for index, slide in in_lab.items() if slide and slide not in arriving}
@@ -118,34 +179,45 @@ def _with_slides(
 def _left_out(study: Study, table: pd.DataFrame, found: Found) -> Iterator[Issue]:
     yield from (Issue(row.slide_id, row.note, row.row) for row in table[table.note != ""].itertuples())
     listed = set(table.in_lab)
-    yield from (Issue(slide.slide_id, "has no row in the table") for slide in found.slides if slide not in listed)
+    for slide in (slide for slide in found.slides if slide not in listed):
+        normal = study.table.path is None and is_normal_tissue(slide)
+        yield Issue(slide.slide_id, "is normal tissue, by its barcode" if normal else "has no row in the table")
+    wanted = "a slide's features" if study.settings.imported_features else "a slide"
     annotations = (slide.annotations for slide in with_annotations(found.slides, study.annotations))
-    for file in sorted(set(found.others) - {study.table.path, study.table.patients, *annotations}):
-        yield Issue(None, f"{readable(str(file.relative_to(study.locate(study.settings.slides))))} is not a slide")
+    for file in sorted(set(found.others) - {*study.table.files, *annotations}):
+        yield Issue(None, f"{readable(str(file.relative_to(study.lab)))} is not {wanted}")
 
 
-def _examined(study: Study, rows: pd.DataFrame, found: Found, file_index: FileIndex) -> pd.DataFrame:
+def _examined(lab: Lab, rows: pd.DataFrame) -> pd.DataFrame:
+    study = lab.study
     present = {
         row.Index: replace(row.slide, mpp=None if pd.isna(row.mpp) else row.mpp, default_mpp=study.settings.mpp)
         for row in rows.itertuples()
         if row.slide
     }
     layout = Layout(region=study.settings.region_names)
-    examined = file_index.examine(list(present.values()), layout, study.features / SURVEYS)
+    examined = FileIndex(study.shared).examine(list(present.values()), layout, study.features / SURVEYS, lab.fetched)
     results = dict(zip(present, examined, strict=True))
-    namesakes = {slide.slide_id: slide.path for slide in found.slides}
+    namesakes = defaultdict(list)
+    for slide in lab.found.slides:
+        namesakes[slide.name].append(slide)
     outcomes: list[tuple[object, ...]] = []
     for row in rows.itertuples():
-        if namesake := namesakes.get(bare_id(row.slide_id)):
-            missing = f"no file of that name is in that folder, though there is {readable(str(namesake))}"
-        else:
-            missing = f"no file of that name is in {study.locate(study.settings.slides)}"
-        result = results.get(row.Index, SlideError(missing))
+        result = results.get(row.Index) or SlideError(_why_unmatched(study, namesakes[bare_id(row.slide_id)]))
         if isinstance(result, SlideError):
-            outcomes.append((present.get(row.Index), None, "", str(result)))
+            outcomes.append((present.get(row.Index), None, "", "", str(result)))
         else:
             outcomes.append((*result, ""))
-    return rows.assign(**pd.DataFrame(outcomes, columns=["slide", "info", "thumbnail", "failure"], dtype=object))
+    return rows.assign(**pd.DataFrame(outcomes, columns=[*Examined._fields, "failure"], dtype=object))
+
+
+def _why_unmatched(study: Study, namesakes: Sequence[Slide]) -> str:
+    paths = [readable(str(slide.path)) for slide in namesakes]
+    if len(paths) > 1:
+        return f"it could be {' or '.join(paths[:5])}. Write its folder too, as in {namesakes[0].placed_id}"
+    if paths:
+        return f"no file of that name is in that folder, though there is {paths[0]}"
+    return f"no file of that name is in {study.bucket or study.lab}"
 
 
 def _join_twins(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> dict[str, str]:
@@ -159,11 +231,15 @@ def _join_twins(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> dict[st
     return joined
 
 
-def _twins(rows: pd.DataFrame) -> list[tuple[int, int]]:
+def _twins(rows: pd.DataFrame, lab: Lab) -> list[tuple[int, int]]:
     """Return the pairs of rows whose files differ and show one picture."""
     read = rows[rows.failure == ""]
     owners = list(zip(read.patient_id, read.label, strict=True))
-    found = find_twins([slide.path for slide in read.slide], list(read.thumbnail), owners)
+    if lab.study.settings.imported_features:
+        first = dict[str, int]()
+        found = [(first.setdefault(values, index), index) for index, values in enumerate(read.thumbnail)]
+    else:
+        found = find_twins(list(read.slide), list(read.thumbnail), owners, lab.fetched)
     pairs = ((read.index[one], read.index[other]) for one, other in found)
     return [(one, other) for one, other in pairs if rows.slide[one].digest != rows.slide[other].digest]
 
@@ -174,7 +250,7 @@ def _at_odds(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> list[str |
     for pair in twins:
         one, other = rows.loc[list(pair)].itertuples()
         if (one.patient_id, one.label) != (other.patient_id, other.label):
-            named[one.Index], named[other.Index] = (f"{row.slide_id} (row {row.row})" for row in (other, one))
+            named[one.Index], named[other.Index] = (Issue(row.slide_id, "", row.row).subject for row in (other, one))
     return [named.get(index) for index in rows.index]
 
 

@@ -1,36 +1,42 @@
 """A study is made from a lab's folder and table, and what was assumed is written down."""
 
+import os
 import re
 import secrets
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
 from ..models.targets.class_names import known_order, why_not_classes
-from ..slides.discovery import find_slides, refuse_clashes, with_annotations
+from ..slides.discovery import require_some, with_annotations
 from ..slides.naming import PHOTOS
+from ..slides.slide import Slide
 from ..utils.logging import log
 from ..utils.names import label_key, respelled
 from ..utils.settings import checked
+from .lab import find_in
 from .settings import FORMAT_VERSION, StudySettings
 from .study import SETTINGS_FILE, Study
 from .tables.columns import TableSource, listed
+from .tables.from_paths import joined_by_barcode
 from .tables.headers import open_tables
 from .tables.labels import labels_in
 from .tables.unused_columns import open_questions
 from .versioning.versions import POINTER, create_repository
 
+_LARGE_BYTES = 1_000_000_000
+_INHERITED = {"mpp", "annotation_classes", "region", "recipe", "seed", "services", "imported_features"}
 
-def create_study(
-    folder: Path, slides: Path, table: TableSource, annotations: Path | None, mpp: float | None, classes: Sequence[str]
-) -> Study:
-    found = find_slides([slides]).slides
-    refuse_clashes(found)
-    if not slides.is_dir() or not found:
-        raise SlideopsError(f"{slides} is not a folder that holds slides. Check --slides.")
-    with_annotations(found, annotations)
-    tables = open_tables(table)
+
+def create_study(folder: Path, table: TableSource, classes: Sequence[str], **stated: Any) -> Study:
+    """`stated` are settings of study.yaml, among which `slides` must be."""
+    place = stated["slides"]
+    features = stated.get("imported_features", False)
+    found = _found_at(place, features)
+    with_annotations(found, stated["annotations"])
+    tables = open_tables(joined_by_barcode(table, found), found)
     source = tables.source
     all_rows = labels_in(tables, classes)
     rows = all_rows.query("note == ''")
@@ -41,20 +47,82 @@ def create_study(
         log.warning(f"Before a retrain can run: {question}.")
     by_patient = source.patients is not None and (rows.groupby("patient_id").label.nunique() == 1).all()
     photos = [slide for slide in found if slide.path.suffix.lower() in PHOTOS]
-    if photos and mpp is None and rows.mpp.isna().all():
+    if source.path is None and not tables.name_patients:
+        log.warning(
+            "With no table, each slide is taken to be of another patient. If that is not so, put each patient's slides "
+            "in a folder within the class's, or held-out figures will be too good."
+        )
+    if photos and stated["mpp"] is None and rows.mpp.isna().all():
         log.warning(
             f"{len(photos)} of the slides are photos, which state no scale. Set mpp in {folder / SETTINGS_FILE}."
         )
+    if stated.get("in_place") is None:
+        stated["in_place"] = isinstance(place, str) or _is_too_much_to_copy(found, folder)
     return write_study(
         folder,
         id=secrets.token_hex(8),
-        slides=slides,
         labels=source.model_dump(exclude_defaults=True),
-        annotations=annotations,
-        mpp=mpp,
         labels_belong_to="patient" if by_patient else "slide",
         classes=classes,
+        **{name: value for name, value in stated.items() if value is not False},
     )
+
+
+def create_from(folder: Path, other: Study, table: TableSource, classes: Sequence[str], **stated: Any) -> Study:
+    """Ask another question of the same slides. Whatever is not stated is as in the other study."""
+    if not (table.label_column or table.path):
+        raise SlideopsError("Name the new label with --label-column, or another table with --labels.")
+    other.require_writable()
+    settings = other.settings
+    columns = {} if table.path else other.table.model_dump(exclude_defaults=True)
+    inherited = settings.model_dump(include=_INHERITED, exclude_unset=True) | {
+        "slides": other.bucket or other.lab,
+        "annotations": other.annotations,
+        "recipes": _located(settings.recipes, other),
+        "shares_with": os.path.relpath(other.origin.root, folder.resolve()),
+    }
+    study = create_study(
+        folder,
+        TableSource(**columns | table.model_dump(exclude_defaults=True)),
+        classes,
+        **{"mpp": None} | inherited | {name: value for name, value in stated.items() if value} | {"in_place": True},
+    )
+    study.announce()
+    return study
+
+
+def _located(settings: Any, study: Study) -> Any:
+    """A recipe names local weights by a path that starts at its own study."""
+    if isinstance(settings, dict):
+        return {key: _located(own, study) for key, own in settings.items()}
+    if isinstance(settings, list):
+        return [_located(own, study) for own in settings]
+    is_path = isinstance(settings, str) and settings and os.path.exists(study.root / settings)  # noqa: PTH110
+    return str(study.root / settings) if is_path else settings
+
+
+def _found_at(place: Path | str, features: bool) -> list[Slide]:
+    if isinstance(place, Path) and place.is_file():
+        raise SlideopsError(f"{place} is not a folder. Name the folder that holds it and the others.")
+    with tempfile.TemporaryDirectory() as stubs:
+        found = find_in(place, None, features) if isinstance(place, Path) else find_in(Path(stubs), place, features)
+    require_some(found, str(place), features)
+    return found.slides
+
+
+def _is_too_much_to_copy(slides: Sequence[Slide], folder: Path) -> bool:
+    from dvc_objects.fs.system import reflink
+
+    size = sum(slide.bytes for slide in slides)
+    if size < _LARGE_BYTES:
+        return False
+    with tempfile.TemporaryDirectory(dir=next(filter(Path.exists, (folder / "_").resolve().parents))) as trial:
+        try:
+            reflink(str(slides[0].path), f"{trial}/copy")
+        except OSError:
+            log.info(f"A copy would take {size / 1e9:,.1f} GB, so the files are left in place. --copy copies them.")
+            return True
+    return False
 
 
 def _classes_in_order(labels: Sequence[str], stated: Sequence[str]) -> Sequence[str]:
@@ -75,7 +143,9 @@ def write_study(folder: Path, **stated: Any) -> Study:
         if (root / name).exists():
             raise SlideopsError(f"{root} already holds {name}, which a new study would replace. Choose another folder.")
     name = re.sub(r"[^\w .-]+", "-", root.name).strip(" .-") or "study"
-    study = Study(root, checked(StudySettings, format_version=FORMAT_VERSION, name=name, **stated, recipe="default"))
+    study = Study(
+        root, checked(StudySettings, format_version=FORMAT_VERSION, name=name, **{"recipe": "default"} | stated)
+    )
     study.save()
     create_repository(study)
     return study

@@ -110,7 +110,7 @@ def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
     ]
     listed = defaultdict(list)
     for key, row in zip(content, rows.itertuples(), strict=True):
-        listed[key].append(f"{row.slide_id} (row {row.row})")
+        listed[key].append(Issue(row.slide_id, "", row.row).subject)
     splits_given = split.groupby(patients).transform("nunique")
     return rows[["row", "slide_id", "patient_id", "stratum", "assigned", "twin", "earlier_splits"]].assign(
         splits_before=rows.earlier_splits.map(len),

@@ -6,10 +6,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ..errors import SlideError
 from ..slides.grid import Layout
+from ..slides.naming import is_feature_name
 from ..slides.pool import ReaderPool
-from ..slides.slide import PREPROCESSING_VERSION, Slide, SlideInfo
+from ..slides.slide import PREPROCESSING_VERSION, Fetch, Slide, SlideInfo
 from ..slides.survey import Examined, examine
 from ..utils.files import write_text
 from ..utils.hashing import digest_of
@@ -19,10 +22,8 @@ from ..utils.logging import tracked
 class FileIndex:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "ledger.json"
-        known = json.loads(self._path.read_text(encoding="utf-8")) if self._path.exists() else {}
-        self._digests: dict[str, str] = known.get("digests", {})
-        self._infos: dict[str, dict[str, Any]] = known.get("facts", {})
-        self._thumbnails: dict[str, str] = known.get("thumbnails", {})
+        self._known = self._read()
+        self._digests: dict[str, str] = self._known["digests"]
 
     def digested(self, slide: Slide) -> Slide:
         stamp = slide.stamp
@@ -37,34 +38,62 @@ class FileIndex:
     def copied(self, copy: Slide) -> None:
         self._digests[copy.stamp] = copy.digest
 
-    def examine(self, slides: Sequence[Slide], layout: Layout, surveys: Path) -> list[Examined | SlideError]:
+    def examine(
+        self, slides: Sequence[Slide], layout: Layout, surveys: Path, fetch: Fetch
+    ) -> list[Examined | SlideError]:
         """Return each slide with its digest and info. Failures are not remembered, since their cause may pass."""
         stamps = {slide.path: slide.stamp for slide in slides}
-        slides = [replace(slide, digest=self._digests.get(stamps[slide.path], "")) for slide in slides]
-        results: dict[Slide, Examined | SlideError] = {
-            slide: Examined(slide, SlideInfo(**info), self._thumbnails[slide.digest])
-            for slide in slides
-            if slide.digest in self._thumbnails and (info := self._infos.get(_key(slide, layout)))
-        }
-        unknown = [slide for slide in dict.fromkeys(slides) if slide not in results]
+        # A slide that is gone is known by the digest that its data version lists.
+        slides = [replace(s, digest=self._digests.get(stamps[s.path], "")) if s.path.exists() else s for s in slides]
+        results: dict[Slide, Examined | SlideError | None] = {slide: self._recalled(slide, layout) for slide in slides}
+        unknown = [slide for slide, result in results.items() if result is None]
         try:
             with ReaderPool() as readers:
-                found = tracked("Checking slides", readers.map(examine, unknown, layout, surveys), unknown)
-                for slide, result in zip(unknown, found, strict=True):
+                found = (own for chunk in fetch(unknown) for own in readers.map(_examine, chunk, layout, surveys))
+                for result, slide in zip(tracked("Checking slides", found, unknown), unknown, strict=True):
+                    if isinstance(result, Examined):
+                        result = result._replace(slide=replace(slide, digest=result.slide.digest))  # noqa: PLW2901
+                        self._remember(stamps[slide.path], result, layout)
                     results[slide] = result
-                    if not isinstance(result, SlideError):
-                        self._digests[stamps[slide.path]] = result.slide.digest
-                        self._infos[_key(result.slide, layout)] = asdict(result.info)
-                        self._thumbnails[result.slide.digest] = result.thumbnail
         finally:
             if unknown:
                 self.save()
-        return [results[slide] for slide in slides]
+        return [known for slide in slides if (known := results[slide])]
 
     def save(self) -> None:
-        known = {"digests": self._digests, "facts": self._infos, "thumbnails": self._thumbnails}
-        write_text(self._path, json.dumps(known))
+        """Other studies, and the other tasks of a job array, may have added to it meanwhile."""
+        self._path.parent.mkdir(exist_ok=True)
+        with FileLock(self._path.with_suffix(".lock")):
+            write_text(self._path, json.dumps({name: own | self._known[name] for name, own in self._read().items()}))
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        stored = json.loads(self._path.read_bytes()) if self._path.exists() else {}
+        return {name: stored.get(name, {}) for name in ("digests", "facts", "thumbnails", "kinds")}
+
+    def _recalled(self, slide: Slide, layout: Layout) -> Examined | None:
+        thumbnail = self._known["thumbnails"].get(slide.digest)
+        info = thumbnail and self._known["facts"].get(_key(slide, layout))
+        return (
+            Examined(slide, SlideInfo(**info), str(thumbnail), self._known["kinds"].get(slide.digest, ""))
+            if info
+            else None
+        )
+
+    def _remember(self, stamp: str, result: Examined, layout: Layout) -> None:
+        self._digests[stamp] = digest = result.slide.digest
+        self._known["facts"][_key(result.slide, layout)] = asdict(result.info)
+        self._known["thumbnails"][digest] = result.thumbnail
+        self._known["kinds"][digest] = result.kind
+
+
+def _examine(slide: Slide, layout: Layout, surveys: Path) -> Examined:
+    """This runs in a reader."""
+    if is_feature_name(slide.path.name):
+        from ..features.imported import examine_features
+
+        return examine_features(slide)
+    return examine(slide, layout, surveys)
 
 
 def _key(slide: Slide, layout: Layout) -> str:
-    return digest_of(slide.digest, *slide.stated, asdict(layout), PREPROCESSING_VERSION)
+    return digest_of(slide.digest, *slide.stated, vars(layout), PREPROCESSING_VERSION)

@@ -1,7 +1,9 @@
 """Ingesting brings data/ into line with a cohort that has passed validation. The lab's own files are only read."""
 
+import json
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,12 +20,15 @@ from .assemble import Cohort
 from .dataset import (
     ANNOTATIONS,
     DEPARTED,
+    FEATURE_KIND,
     FORMAT,
     FORMAT_VERSION,
+    IN_PLACE,
     LABELS,
     SLIDES,
     SPLITS,
-    slide_id_at,
+    belongs_to,
+    stored_slides,
     versioned_slides,
 )
 from .file_index import FileIndex
@@ -33,14 +38,17 @@ from .versioning.archive import recovery_folder
 
 def ingest(cohort: Cohort, study: Study) -> None:
     data = study.data
-    file_index = FileIndex(study.work)
+    file_index = FileIndex(study.shared)
     rows = cohort.rows.sort_values("slide_id")
     earlier = {slide.file for slide in versioned_slides(data, "", file_index.known_digest) + cohort.departed}
-    copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide}
+    in_place = study.settings.in_place
+    copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide if not in_place}
     stale = [slide for slide, copy in copies.items() if not _is_current(copy, file_index)]
     size = sum(slide.bytes for slide in stale)
     require_room(data.parent, size, f"Versioning {len(stale)} slide(s)", "move the study to a larger disk")
-    notes = {s.annotations: data / ANNOTATIONS / f"{s.slide_id}{s.annotations.suffix}" for s in copies if s.annotations}
+    notes = {
+        s.annotations: data / ANNOTATIONS / f"{s.slide_id}{s.annotations.suffix}" for s in rows.slide if s.annotations
+    }
     for original, copy in notes.items():
         if not (copy.exists() and copy.read_bytes() == original.read_bytes()):
             _copy(original, copy)
@@ -56,16 +64,35 @@ def ingest(cohort: Cohort, study: Study) -> None:
         file=[slide.slide_id for slide in rows.slide],
     )
     splits = pd.DataFrame(sorted(cohort.splits.items()), columns=["patient", "split"])
-    write_text(data / FORMAT, f"{FORMAT_VERSION}\n")
+    write_text(data / FORMAT, f"{FORMAT_VERSION if in_place or cohort.feature_kind else 1}\n")
+    if cohort.feature_kind:
+        write_text(data / FEATURE_KIND, cohort.feature_kind.model_dump_json())
     _write_table(data / SPLITS, splits)
     if cohort.departed:  # before the labels, which are the only other record of these slides
         _write_table(data / DEPARTED, pd.DataFrame(cohort.departed).sort_values("file"))
+    if in_place:
+        # A run that is killed between the two tables must leave every slide of the old labels listed.
+        _list_in_place(study, [*stored_slides(data, study.lab), *rows.slide])
     _write_table(data / LABELS, labels)
+    if in_place:
+        _list_in_place(study, list(rows.slide))
+    else:
+        remove(data / IN_PLACE)
     if not cohort.departed:
         remove(data / DEPARTED)
-    kept = {*notes.values(), *(file for copy in copies.values() for file in copy.files)}
-    _clear_others(study, kept, earlier | {slide.slide_id for slide in copies})
+    # A study that has turned from copying to listing keeps its copy of any slide that the lab no longer has.
+    kept = {*notes.values(), *(file for slide in rows.slide for file in copies.get(slide, slide).files)}
+    _clear_others(study, kept, earlier | {slide.slide_id for slide in rows.slide})
     remove(recovery_folder(study))
+
+
+def _list_in_place(study: Study, slides: Sequence[Slide]) -> None:
+    lab = study.lab
+    listed = {}
+    for slide in slides:
+        paths = [str(file.relative_to(lab) if file.is_relative_to(lab) else file) for file in slide.files]
+        listed[slide.slide_id] = (slide.slide_id, json.dumps(paths), slide.digest)
+    _write_table(study.data / IN_PLACE, pd.DataFrame(sorted(listed.values()), columns=["file", "paths", "digest"]))
 
 
 def _write_table(path: Path, table: pd.DataFrame) -> None:
@@ -78,7 +105,7 @@ def _clear_others(study: Study, kept: set[Path], known: set[str]) -> None:
     files = [file for folder in (SLIDES, ANNOTATIONS) for file in (study.data / folder).rglob("*") if file.is_file()]
     for file in set(files) - kept:
         name = file.relative_to(study.data)
-        if slide_id_at(name) in known:
+        if belongs_to(name, known):
             remove(file)
         else:
             os.renames(file, aside / name)
@@ -86,9 +113,7 @@ def _clear_others(study: Study, kept: set[Path], known: set[str]) -> None:
 
 
 def _copy_of(slide: Slide, folder: Path) -> Slide:
-    """A slide of several files gets a folder, which is also what names a DICOM slide."""
-    if slide.parts or slide.path.suffix.lower() == ".dcm":
-        folder /= slide.slide_id
+    folder /= slide.slide_id if slide.needs_a_folder else slide.slide_id.rpartition("/")[0]
     first, *rest = (folder / readable(str(file.relative_to(slide.path.parent))) for file in slide.files)
     return replace(slide, path=first, parts=tuple(rest))
 

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from ..models.targets.target import TargetSettings
 from ..slides.slide import COARSEST_MPP, FINEST_MPP
@@ -14,6 +14,9 @@ from .tables.columns import TableSource
 FORMAT_VERSION: Final = 1
 
 Mpp = Annotated[float, Field(ge=FINEST_MPP, le=COARSEST_MPP)]
+
+
+Bucket = Annotated[str, Field(pattern="^s3://[^/]", strict=True)]
 
 
 class Services(Settings):
@@ -55,8 +58,11 @@ class StudySettings(TargetSettings):
     format_version: Literal[1] = 1
     name: str = Field(pattern=r"^[\w][\w .-]*$", max_length=200)  # of its experiment and registered model
     id: str | None = None  # shared by its clones, and by no other study of that name
-    slides: Path
-    labels: TableSource
+    slides: Annotated[Bucket | Path, Field(union_mode="left_to_right")]
+    imported_features: bool = False  # that folder holds files of features, in place of slides
+    in_place: bool = False  # a data version lists the lab's files, and holds no copy of them
+    shares_with: Path | None = None  # the study whose features and split this one shares
+    labels: TableSource = TableSource()
     annotations: Path | None = None
     mpp: Mpp | None = None
     labels_belong_to: Literal["slide", "patient"] = "slide"
@@ -69,6 +75,12 @@ class StudySettings(TargetSettings):
     services: Services = Services()
     schedule: Schedule = Schedule()
     synthetic_slides: int | None = Field(None, ge=1)  # the lab is the demo's, and is generated when missing
+
+    @model_validator(mode="after")
+    def _a_bucket_is_read_in_place(self) -> Self:
+        if isinstance(self.slides, str) and (self.imported_features or not self.in_place):
+            raise ValueError("only slides can lie on S3, and only in place. Download the files to copy or import them")
+        return self
 
     @property
     def by_patient(self) -> bool:

@@ -1,5 +1,6 @@
 """A study is a folder with study.yaml, the versioned data/, and one ignored folder for all that is derived."""
 
+import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -10,7 +11,8 @@ import yaml
 from pydantic import ValidationError
 
 from ..errors import SlideopsError, refuse_newer
-from ..utils.files import WORK_FOLDER, is_writable, try_lock, write_text
+from ..utils.files import WORK_FOLDER, atomic_write, is_writable, try_lock, write_text
+from ..utils.hashing import digest_of
 from ..utils.settings import explain
 from .settings import FORMAT_VERSION, StudySettings
 from .tables.columns import TableSource
@@ -19,7 +21,10 @@ SETTINGS_FILE = "study.yaml"
 
 _COMMENTS = {
     "slides": "The lab's own files. Each retrain takes in what is new, and never changes them.",
-    "labels": "The lab's table, and which of its columns holds what.",
+    "imported_features": "The lab's files hold features that it has made, in place of slides.",
+    "in_place": "A data version lists the hashes of the lab's files, and holds no copy of them.",
+    "shares_with": "This study uses that one's features, and both keep each patient on the same side of the split.",
+    "labels": "The lab's table, and which of its columns holds what. With no `path`, the slides' paths serve.",
     "mpp": "Microns per pixel, for those of the lab's slides that do not state it.",
     "labels_belong_to": "slide, or patient: then a patient's slides are judged together.",
     "classes": "From least to most severe. Leave this empty if they have no such order, as subtypes have none.",
@@ -102,7 +107,43 @@ class Study:
 
     @property
     def features(self) -> Path:
-        return self.work / "features"
+        return self.shared / "features"
+
+    @cached_property
+    def origin(self) -> "Study":
+        """This is the study that it shares with or, where there is none to write to, itself."""
+        folder = self.settings.shares_with and self.locate(self.settings.shares_with)
+        return Study.open(folder) if folder and (folder / SETTINGS_FILE).exists() and is_writable(folder) else self
+
+    @property
+    def shared(self) -> Path:
+        """All that is known of the lab's files is kept here, for every study that shares them."""
+        return self.origin.work
+
+    @property
+    def relatives(self) -> list["Study"]:
+        """These are the other studies that share its features and split."""
+        named = [Path(os.fsdecode(note.read_bytes())) for note in sorted(self.shared.glob("shared-with/[!.]*"))]
+        folders = [self.locate(self.settings.shares_with or Path()), *named]
+        others = {folder.resolve() for folder in folders if (folder / SETTINGS_FILE).exists()} - {self.root}
+        return list(map(Study.open, sorted(others)))
+
+    def announce(self) -> None:
+        """Tell the study that it shares with where it is now."""
+        if self.origin is not self:
+            with atomic_write(self.shared / "shared-with" / digest_of(self.root)) as note:
+                note.write_bytes(os.fsencode(self.root))
+
+    @property
+    def bucket(self) -> str | None:
+        return self.settings.slides.rstrip("/") if isinstance(self.settings.slides, str) else None
+
+    @property
+    def lab(self) -> Path:
+        """This is the folder of the lab's slides. For a bucket it holds a stub of each."""
+        return (
+            self.shared / "stubs" / digest_of(self.bucket) if self.bucket else self.locate(Path(self.settings.slides))
+        )
 
     @property
     def trials(self) -> Path:
@@ -116,14 +157,14 @@ class Study:
     @property
     def table(self) -> TableSource:
         source = self.settings.labels
-        patients = source.patients and self.locate(source.patients)
-        return source.model_copy(update={"path": self.locate(source.path), "patients": patients})
+        paths = {"path": source.path, "patients": source.patients}
+        return source.model_copy(update={name: path and self.locate(path) for name, path in paths.items()})
 
     @property
     def is_clone_away_from_its_lab(self) -> bool:
         """Where the lab's table has been read before, its absence is a fault, such as a share that is not mounted."""
         mark = self.work / "has-lab"
-        if self.table.path.exists():
+        if (self.bucket and not self.table.files) or [*self.table.files, self.lab][0].exists():
             mark.touch()
         return not mark.exists()
 

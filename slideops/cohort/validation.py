@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
+
 from ..slides.slide import BLURRED_BELOW, SlideInfo
 from ..utils.logging import grouped
 from .assemble import Cohort, Issue
@@ -40,6 +42,13 @@ class Validation:
     leaving: list[str]  # the slides of the last data version that the next would lack
     notes: list[str]
 
+    @property
+    def table(self) -> pd.DataFrame:
+        """It has a row for each problem, and for each row or file that is left out."""
+        findings = {"problem": self.problems, "left_out": self.left_out}
+        rows = [{"finding": kind, **vars(issue)} for kind, issues in findings.items() for issue in issues]
+        return pd.DataFrame(rows, columns=["finding", "slide_id", "row", "message"])
+
     def lines(self, brief: bool = False) -> list[str]:
         checks = [
             Issue(q.slide_id, f"{q.ink_fraction:.0%} of it is ink, which is left out") for q in self.quality if q.inked
@@ -76,7 +85,7 @@ def validate(cohort: Cohort, by_patient: bool, unattended: bool = False) -> Vali
             "in part. Restore the table or, if this is meant, run `slideops retrain` by hand once"
         )
         problems.insert(0, Issue(None, shrunk))
-    quality = [Quality.of(row.slide_id, row.info) for row in rows.itertuples() if row.info]
+    quality = [Quality.of(row.slide_id, row.info) for row in rows.itertuples() if row.info and row.info.has_pixels]
     classes = {name: int((rows.stratum == name).sum()) for name in cohort.strata}
     sides = {side: rows[rows.assigned == side] for side in (TRAIN, TEST, EXTERNAL)}
     return Validation(

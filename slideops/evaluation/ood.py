@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..features.hdf5 import read_mean
+from ..features.reading import read_mean
 from ..features.settings import FeatureSettings
 from ..features.store import Embedded
 from ..slides.slide import BLURRED_BELOW
@@ -96,7 +96,9 @@ class OodDetector:
             f"its structures look too {'small' if scale > 0 else 'large'}, so check its scale": abs(scale) > 1,
             "it is blurred": info.sharpness < self.limits[3],
         }
-        return float(tissue), [reason for reason, holds in reasons.items() if holds]
+        # Imported features say nothing of colour or focus, be they this slide's or the training slides'.
+        checks = len(reasons) if info.has_pixels and self.colour.mean.any() else 1
+        return float(tissue), [reason for reason, holds in list(reasons.items())[:checks] if holds]
 
     def arrays(self) -> dict[str, Floats]:
         spreads = {f"{name}.{k}": v for name in ("tissue", "colour") for k, v in vars(getattr(self, name)).items()}

@@ -1,16 +1,14 @@
-"""Each slide has one HDF5 feature file for each view."""
+"""Each slide's features are written to one HDF5 file for each view."""
 
 import json
-import math
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import refuse_newer
 from ..slides.grid import Grid
 from ..slides.slide import SlideInfo
 from ..utils.files import atomic_write
@@ -18,60 +16,6 @@ from .settings import FeatureSettings
 
 FORMAT_VERSION = 1
 _CELLS_TO_A_WRITE = 4096
-
-
-@dataclass(frozen=True)
-class Positions:
-    """These say where the cells of one feature file lie."""
-
-    coords: NDArray[np.int64]  # x, y at level 0
-    places: NDArray[np.int64]  # row, column
-    side: int  # level-0 pixels
-
-
-@dataclass(frozen=True)
-class Bag(Positions):
-    features: NDArray[np.floating]
-    weights: NDArray[np.float32]  # how much each cell counts before attention
-
-
-def read_bag(path: Path) -> Bag:
-    with opened(path) as file:
-        weights = file["tissue"][:] if "tissue" in file else np.ones(len(file["coords"]), np.float32)
-        return Bag(**vars(_positions_in(file)), features=file["features"][:], weights=weights)
-
-
-def read_positions(path: Path) -> Positions:
-    with opened(path) as file:
-        return _positions_in(file)
-
-
-def read_sample(path: Path, cells: int) -> NDArray[np.floating]:
-    """Return the features of at most that many evenly spaced cells."""
-    with opened(path) as file:
-        features = file["features"]
-        return np.asarray(features[:: math.ceil(len(features) / cells)])
-
-
-def read_mean(path: Path) -> NDArray[np.float32]:
-    with opened(path) as file:
-        return np.asarray(file["mean"])
-
-
-def read_info(path: Path) -> SlideInfo:
-    with opened(path) as file:
-        return SlideInfo(**json.loads(file.attrs["facts"]))
-
-
-def opened(path: Path) -> h5py.File:
-    file = h5py.File(path, "r", locking=False)
-    refuse_newer(path, file.attrs.get("format_version", 0), FORMAT_VERSION)
-    return file
-
-
-def _positions_in(file: h5py.File) -> Positions:
-    coords = file["coords"]
-    return Positions(coords[:], file["places"][:], int(coords.attrs["patch_size_level0"]))
 
 
 class FeatureWriter:
@@ -87,7 +31,7 @@ class FeatureWriter:
         )
         file["coords"] = grid.coords
         file["places"] = grid.places
-        file["coords"].attrs["patch_size_level0"] = grid.level0_side
+        file["coords"].attrs.update(_for_other_readers(info, grid))
         if settings.views:  # a large cell is often mostly glass
             file["tissue"] = grid.tissue.astype(np.float32)
         self._cells = len(grid)
@@ -124,3 +68,17 @@ class FeatureWriter:
         self._sum += features.sum(0).numpy()
         self._waiting = []
         self._written = self._received
+
+
+def _for_other_readers(info: SlideInfo, grid: Grid) -> dict[str, float]:
+    """CLAM reads `patch_size` pixels at `patch_level`, and TRIDENT at `target_magnification`. Both get level 0."""
+    magnification = max(1, round(10 / info.mpp))
+    return {
+        "patch_size_level0": grid.level0_side,
+        "patch_size": grid.level0_side,
+        "patch_level": 0,
+        "level0_magnification": magnification,
+        "target_magnification": magnification,
+        "level0_width": info.width,
+        "level0_height": info.height,
+    }

@@ -58,9 +58,11 @@ class Meter:
         if self._runner and self._cells:
             seconds = time.perf_counter() - self._started
             busy = (self._runner.busy_seconds - self._busy_before) / seconds
+            gpus = len(self._runner.devices)
+            hardware = (f"{gpus} GPUs" if gpus > 1 else "GPU") if self._runner.on_gpu else "CPU"
             log.info(
                 f"Embedded {self._mm2:,.1f} mm² of tissue in {seconds:.1f} s on the "
-                f"{'GPU' if self._runner.on_gpu else 'CPU'}: {self._mm2 / seconds:,.2f} mm², or "
+                f"{hardware}: {self._mm2 / seconds:,.2f} mm², or "
                 f"{self._cells / seconds:,.0f} grid cells a second. "
                 f"The limit was {'the encoder' if busy > _ENCODER_BOUND else 'reading'} (encoder busy {busy:.0%})."
             )

@@ -1,7 +1,9 @@
 """These settings decide a slide's features. A recipe holds them under `features`."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import mode
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, field_validator, model_validator
@@ -47,7 +49,31 @@ class View(Settings):
         return len(own.blocks) * math.comb(own.correlated, 2) if isinstance(own, Moments) else 0
 
 
+class FeatureKind(Settings):
+    """This is what a file says of the features that another program put in it. Many say only how wide they are."""
+
+    width: int
+    encoder: str = ""
+    scale: str = ""  # of its cells, in that program's own terms
+
+    @classmethod
+    def commonest(cls, kinds: Sequence["FeatureKind"]) -> "FeatureKind":
+        width = mode(kind.width for kind in kinds)
+        encoder = mode([kind.encoder for kind in kinds if kind.width == width and kind.encoder] or [""])
+        alike = [kind for kind in kinds if kind.agrees_with(cls(width=width, encoder=encoder))]
+        return cls(width=width, encoder=encoder, scale=mode([kind.scale for kind in alike if kind.scale] or [""]))
+
+    def agrees_with(self, other: "FeatureKind") -> bool:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(ours == theirs for ours, theirs in pairs if ours and theirs)
+
+    def __str__(self) -> str:
+        parts = (f"{self.width} wide", self.encoder and f"from {self.encoder}", self.scale and f"at {self.scale}")
+        return " ".join(filter(None, parts))
+
+
 class FeatureSettings(Settings):
+    imported: FeatureKind | None = None  # the lab's own features, to which the other settings then do not apply
     views: tuple[View, ...] = ()  # with none, every cell size has `encoder` and `stages`
     encoder: NamedEncoder = EncoderSettings()
     cell_um: tuple[CellSize, ...] = Field((112.0,), min_length=1)
@@ -74,7 +100,7 @@ class FeatureSettings(Settings):
 
     def of_features(self, cell_um: float) -> dict[str, object]:
         """Return the settings that go into one view's key. The encoder is not among them: its content is."""
-        shared = self.model_dump(exclude={"encoder", "views"})
+        shared = self.model_dump(exclude={"encoder", "views", "imported"})
         return shared | self.view(cell_um).model_dump(include={"pooling"}) if self.views else shared
 
     @model_validator(mode="after")

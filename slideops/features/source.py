@@ -19,6 +19,10 @@ class FeatureSource(Protocol):
 
 
 def open_source(store: Store) -> FeatureSource:
+    if store.settings.imported:
+        from .imported import Imported
+
+        return Imported(store.settings.imported)
     if store.encoders:
         from .pipeline import Pipeline
 

@@ -14,7 +14,7 @@ from ..slides.survey import SURVEYS
 from ..utils.files import Relocation, file_name
 from ..utils.hashing import digest_files, digest_of
 from .encoders.encoder import Encoder, fetch_encoders
-from .hdf5 import opened, read_info
+from .reading import opened, read_info
 from .settings import FeatureSettings
 
 

@@ -23,7 +23,8 @@ from .steps import publish, step, study_flow
 def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | None = None) -> Comparison:
     """Cross-validate recipes on the same folds of the training patients. Nothing is registered."""
     study = Study.open(folder)
-    names = dict.fromkeys([*(recipes or recipe_names(study.settings.recipes)), *BASELINES])
+    usable = recipe_names(study.settings.recipes, study.settings.imported_features)
+    names = dict.fromkeys([*(recipes or usable), *(name for name in BASELINES if name in usable)])
     folds = study_recipe(study, study.settings.recipe).folds
     chosen = {name: study_recipe(study, name, quick).model_copy(update={"folds": folds}) for name in names}
     page = page or study.work / "comparison.html"

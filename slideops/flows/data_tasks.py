@@ -20,6 +20,7 @@ def validate_and_version(study: Study, scheduled: bool = False) -> Dataset:
     with data_lock(study):
         for folder in (study.data, study.trials, study.features):
             sweep_partials(folder)
+        study.announce()
         step(prepare, study)
         if study.is_clone_away_from_its_lab and pinned_version(study):
             log.info("The lab's table is not on this machine, so the study's pinned data is used as it is.")
@@ -28,7 +29,7 @@ def validate_and_version(study: Study, scheduled: bool = False) -> Dataset:
             for line in result.lines(brief=True):
                 log.info(line)
             step(ingest, cohort, study)
-        return Dataset.read(study.data, step(record_version, study), FileIndex(study.work))
+        return Dataset.read(study.data, step(record_version, study), FileIndex(study.shared), study.lab)
 
 
 def pinned_dataset(study: Study) -> Dataset:
@@ -36,12 +37,12 @@ def pinned_dataset(study: Study) -> Dataset:
     step(prepare, study)
     if not (version := pinned_version(study)) or not study.data.exists():
         raise SlideopsError("The study has no data version here yet. Run `slideops retrain`.")
-    return Dataset.read(folder_of(study, version), version, FileIndex(study.work))
+    return Dataset.read(folder_of(study, version), version, FileIndex(study.shared), study.lab)
 
 
 def prepare(study: Study) -> None:
     """Bring back what a fresh clone lacks: the pinned data or, for a synthetic study, the lab that it comes from."""
-    lab = study.table.path.parent
+    lab = study.lab.parent
     if study.settings.synthetic_slides is None:
         restore_data(study)
     elif not lab.exists():
@@ -54,7 +55,7 @@ def prepare(study: Study) -> None:
 def validate_cohort(study: Study, scheduled: bool = False) -> tuple[Cohort, validation.Validation]:
     """Nobody watches a scheduled run, so it waits for files that are being written, and doubts a table that shrank."""
     settle_seconds = study.settings.schedule.settle_seconds if scheduled else 0
-    for table in filter(None, (study.table.path, study.table.patients)):
+    for table in study.table.files:
         if settle_seconds and table.exists():
             time.sleep(min(max(table.stat().st_ctime + settle_seconds - time.time(), 0), settle_seconds))
     cohort = step(assemble, study, settle_seconds)

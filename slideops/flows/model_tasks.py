@@ -2,20 +2,23 @@
 
 import json
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
 from ..cohort.dataset import Dataset
+from ..cohort.lab import Lab
 from ..cohort.splits import TRAIN
 from ..cohort.study import Study
 from ..cohort.versioning.versions import secret_of
+from ..errors import LostSlideError, SlideopsError
 from ..models.model import Marker
+from ..models.recipes import METHODS
 from ..services.cluster import Cluster
 from ..services.embedding import embed_dataset
 from ..services.registry import Registry
-from ..training.plan import Plan
+from ..training.plan import Plan, store_for
 from ..training.trial import Job
 from ..utils.files import remove
 
@@ -30,8 +33,20 @@ class Prepared:
     failed: dict[str, str]  # slide → why it could not be embedded
 
 
-def embed(study: Study, dataset: Dataset, plan: Plan, cluster: Cluster) -> Prepared:
-    results = embed_dataset([entry.slide for entry in dataset.entries], plan.store(study.features), cluster)
+def embed(study: Study, dataset: Dataset, plan: Plan, cluster: Cluster, whole: bool = False) -> Prepared:
+    """With `whole`, a slide that was versioned in place and has been lost stops it."""
+    lab = Lab(study)
+    results = embed_dataset(
+        [entry.slide for entry in dataset.entries], store_for(plan.recipe, study.features), lab, cluster
+    )
+    if METHODS[plan.recipe.method].reads == "pixels":
+        results = [replace(result, error=result.error or lab.loss_of(result.slide)) for result in results]
+    if whole and (lost := [result for result in results if isinstance(result.error, LostSlideError)]):
+        names = "\n".join(f"  {result.slide.slide_id} ({result.slide.path.name}): {result.error}" for result in lost)
+        raise SlideopsError(
+            f"{len(lost)} slide(s) of data version {dataset.version} are needed and cannot be had, nor can stored "
+            f"features stand in. Put these back as they were:\n{names}"
+        )
     failed = {result.slide.slide_id: str(result.error) for result in results if result.error}
     training = {entry: result for entry, result in zip(dataset.entries, results, strict=True) if entry.split == TRAIN}
     embedded = sum(result.fresh for result in results)

@@ -34,7 +34,8 @@ def reproduce(folder: Path, version: str) -> Reproduced:
     plan = Plan.read(registry.artifact(original, PLAN))
     with study.exclusive(), Cluster(study) as cluster:
         data = step(export_version, study, plan.dataset_version)
-        prepared = step(embed, study, Dataset.read(data, plan.dataset_version, FileIndex(study.work)), plan, cluster)
+        dataset = Dataset.read(data, plan.dataset_version, FileIndex(study.shared), study.lab)
+        prepared = step(embed, study, dataset, plan, cluster, whole=True)
         again = step(search_and_register, study, registry, prepared, cluster, {"reproduces": str(original.version)})
     before, now = (read_table(registry.artifact(v, OUT_OF_FOLD)).set_index("case") for v in (original, again))
     # Release 0.1.0 listed its cases by name.

@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from ..cohort.study import Study
 from ..evaluation.metrics import Metrics
 from ..services.cluster import Cluster
@@ -28,6 +30,11 @@ class Retrained:
     cv: Metrics
     test: Metrics | None
     external: Metrics | None
+
+    @property
+    def table(self) -> pd.DataFrame:
+        parts = {"cv": self.cv, "test": self.test, "external": self.external}
+        return pd.DataFrame.from_dict({name: own for name, own in parts.items() if own}, orient="index")
 
 
 @study_flow

@@ -81,17 +81,21 @@ class Recipe(Settings):
     def views(self) -> list[View]:
         """These are the views whose encoders it needs, whether to run or to fine-tune."""
         entry = METHODS[self.method]
-        needs_encoders = entry.reads == "features" or entry.fine_tunes
+        needs_encoders = (entry.reads == "features" or entry.fine_tunes) and not self.features.imported
         return [self.embedding.view(um) for um in self.embedding.cell_um if needs_encoders]
 
     @property
     def encoder_names(self) -> str:
         """A folder is named without its path, which may name a person."""
+        if self.features.imported:
+            return f"the lab's own features, {self.features.imported}"
         names = (view.encoder.name for view in self.views)
         return ", ".join(dict.fromkeys(Path(name).name if name.startswith("/") else name for name in names)) or "none"
 
 
-def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool = False) -> Recipe:
+def load_recipe(
+    name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool = False, imported: bool = False
+) -> Recipe:
     """`changes` are a study's own: each alters the recipe of its name, or the one that its `base` names."""
     built_in = _built_in()
     if name not in built_in and name not in changes:
@@ -103,9 +107,14 @@ def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool
     shortcuts = built_in[base].pop("quick", {})
     own_shortcuts = own.pop("quick", {})
     one_encoder = built_in[base].pop("with_one_encoder", {})
+    for_imported = built_in[base].pop("with_imported_features", None)
     # What a study has set holds even in a quick run.
     layers = [shortcuts, own, own_shortcuts] if quick else [own]
-    if any(map(_asks_for_one_encoder, layers)):
+    if imported:
+        if for_imported is None or "features" in own:
+            raise SlideopsError(f"The recipe '{name}' needs slides, and this study has only their features.")
+        layers.insert(0, for_imported)
+    elif any(map(_asks_for_one_encoder, layers)):
         layers.insert(0, one_encoder)
     try:
         return Recipe.model_validate(reduce(_changed, layers, built_in[base]))
@@ -113,8 +122,9 @@ def load_recipe(name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool
         raise SlideopsError(f"In the recipe '{name}' of study.yaml: {explain(error)}.") from None
 
 
-def recipe_names(changes: Mapping[str, object]) -> list[str]:
-    return list(_built_in() | dict(changes))
+def recipe_names(changes: Mapping[str, object], imported: bool = False) -> list[str]:
+    usable = {name: own for name, own in _built_in().items() if "with_imported_features" in own or not imported}
+    return list(usable | dict(changes))
 
 
 def build_method(name: str, settings: Params, context: Context) -> Method[Any]:

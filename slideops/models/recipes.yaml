@@ -1,5 +1,6 @@
 # Each recipe is a method, its features, its fixed `params` and the grids that are searched over them.
 # `quick` holds what `compare --quick` changes, and `with_one_encoder` what changes when a study names its own encoder.
+# Only a recipe that has `with_imported_features` can learn from features that a lab brings.
 # docs/methods.md gives the reasons.
 
 default:
@@ -30,6 +31,11 @@ default:
       - {cell_um: [112, 224], heads: [0], smoothing: [0], l2: [0.03, 0.3], learning_rate: [0.003]}
       - {cell_um: [112, 224], heads: [1, 4], kernel: [1, 3], l2: [0.03, 0.3]}
       - {cell_um: [112, 224], heads: [16], l2: [0.1]}
+  with_imported_features:
+    features: &imported {views: [], stain_normalisation: false}
+    search:
+      - {heads: [0], smoothing: [0], l2: [0.003, 0.03, 0.3], learning_rate: [0.003]}
+      - {heads: [1, 4], l2: [0.003, 0.03, 0.3], whitening: [1]}
 
 pooling:
   description: The mean of the frozen features, and logistic regression
@@ -41,6 +47,9 @@ pooling:
   with_one_encoder:
     features: *one_encoder
     search: {cell_um: [112, 224], l2: [0.03, 0.3]}
+  with_imported_features:
+    features: *imported
+    search: {l2: [0.003, 0.03, 0.3]}
 
 # The methods below store no features. Their cells say where the tissue is, and two sizes let them tell a wrong scale.
 grid-attention:
@@ -123,6 +132,7 @@ texture-svm:
 majority:
   description: Always the commonest class
   method: majority
+  with_imported_features: {}
   features: *shared
 
 mean-colour:
@@ -133,4 +143,5 @@ mean-colour:
 site:
   description: The site alone
   method: site
+  with_imported_features: {}
   features: *shared

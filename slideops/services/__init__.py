@@ -1,1 +1,1 @@
-"""MLflow, Prefect, Ray and S3 are started, found and spoken to here. Start at `registry.py` or `cluster.py`."""
+"""MLflow, Prefect and Ray are started, found and spoken to here. Start at `registry.py` or `cluster.py`."""

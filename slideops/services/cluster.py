@@ -13,9 +13,9 @@ from platformdirs import user_cache_path
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
+from ..utils import s3
 from ..utils.logging import log
 from ..utils.parallel import prefetch
-from . import s3
 from .addresses import ray_address
 from .file_staging import FileStager, Portable, Staged
 from .ray_session import environment, joined, private_ray
@@ -30,9 +30,10 @@ _LARGEST_CHUNK = 32
 class Cluster:
     """Nothing is started, or even imported, until it is needed."""
 
-    def __init__(self, study: Study) -> None:
-        self.address = ray_address(study)
-        self.storage = study.settings.services.storage if self.address else None
+    def __init__(self, study: Study | None) -> None:
+        """With no study, the work stays on this machine."""
+        self.address = ray_address(study) if study else None
+        self.storage = study.settings.services.storage if study and self.address else None
         self.stager = FileStager(self.storage)
         self._stack = ExitStack()
 

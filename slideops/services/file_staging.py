@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar
 
 from ..errors import SlideopsError
+from ..utils import s3
 from ..utils.files import Relocation
 from ..utils.hashing import digest_of
 from ..version import code_version
-from . import s3
 
 _TRANSFERS = 8
 

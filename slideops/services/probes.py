@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..errors import SlideopsError
-from . import s3
+from ..utils import s3
 from .addresses import with_driver
 
 SECONDS = 5

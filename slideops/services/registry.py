@@ -98,6 +98,9 @@ class Registry:
             flush(stored.parent)
         return self.client.create_model_version(self.name, source, run_id, tags)
 
+    def model_folder(self, version: ModelVersion) -> Path:
+        return self.artifact(version, MODEL_FOLDER)
+
     def artifact(self, version: ModelVersion, name: str) -> Path:
         """Return a file or folder of the version's run: where it lies, or else downloaded once."""
         uri = f"{str(version.source).removesuffix(MODEL_FOLDER)}{name}"

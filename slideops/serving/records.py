@@ -8,10 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..evaluation.metrics import Predictions
 from ..models.targets.target import Target
 from ..utils.files import atomic_write
 from .runtime.scorer import NOT_A_NUMBER, Answer, PlainHeat
+
+PREDICTIONS = "predictions.csv"
+_FORMULA = r"\s*[=+\-@]|[\t\r]"
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Record:
     distance: float | None = None  # of its tissue from the training slides; 1 is the limit
     info: dict[str, Any] = field(default_factory=dict)  # the fields of SlideInfo
     digest: str = ""
-    heat: PlainHeat | None = None  # only until it is drawn
+    heat: PlainHeat | None = None  # only until it is drawn; features with no coordinates have none
     patient_id: str = ""
     label: str = ""  # if it is known
     in_training: bool = False
@@ -53,7 +58,7 @@ class Record:
             distance=answer["distance"],
             info=first["facts"],
             digest=first["digest"],
-            heat=first["heat"],
+            heat=first["heat"] if first["heat"]["side"] else None,
         )
 
     @property
@@ -81,10 +86,16 @@ def write_records(
             writer.writerow(_cell(values[column]) for column in header)
 
 
+def read_records(path: Path) -> pd.DataFrame:
+    table = pd.read_csv(path, dtype=str, keep_default_na=False).replace(rf"^'(?={_FORMULA})", "", regex=True)
+    numbers = {name: pd.to_numeric(table[name]) for name in table if name.startswith("p_")}
+    return table.assign(**numbers, in_training=table.in_training == "true")
+
+
 def _cell(value: object) -> object:
     """Text that a spreadsheet would run as a formula gets the apostrophe that makes it text."""
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.]*", value):
+    if isinstance(value, str) and re.match(_FORMULA, value) and not re.fullmatch(r"[+-][\d.]*", value):
         return f"'{value}"
     return value

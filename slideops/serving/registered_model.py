@@ -7,24 +7,28 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
-from mlflow.artifacts import download_artifacts
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 
 from ..cohort.dataset import Entry
 from ..errors import SlideopsError, refuse_newer
 from ..models.model import FORMAT_VERSION, MANIFEST
 from ..models.targets.target import Target, stored_target
-from ..services.registry import MODEL_FOLDER, Registry
 from ..slides.slide import Slide
 from ..utils.files import Relocation
 from ..utils.hashing import digest_files
 from .records import Record
 from .runtime.scorer import PlainCase, Scorer
+
+if TYPE_CHECKING:  # an exported model scores without loading MLflow
+    from mlflow.entities.model_registry import ModelVersion
+
+    from ..services.registry import Registry
+
+LINEAGE_FILE = "lineage.json"  # in an exported model
 
 # The fields of Slide that the code in every registered model takes.
 _SLIDE_FIELDS = ("slide_id", "path", "parts", "mpp", "default_mpp", "annotations", "digest")
@@ -37,6 +41,7 @@ class Request:
 
     slides: Sequence[Slide]
     site: str = ""
+    store: Path | None = None  # where their features are, or are to be, kept
 
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> "Request":
@@ -59,24 +64,30 @@ class RegisteredModel:
     lineage: dict[str, str]
 
     @classmethod
-    def registered(cls, registry: Registry, version: ModelVersion) -> "RegisteredModel":
+    def registered(cls, registry: "Registry", version: "ModelVersion") -> "RegisteredModel":
         lineage = {"study": registry.name, "run_id": str(version.run_id)}
         lineage |= {key: version.tags.get(key, "") for key in _LINEAGE}
-        return cls(registry.artifact(version, MODEL_FOLDER), str(version.version), lineage)
+        return cls(registry.model_folder(version), str(version.version), lineage)
 
     @classmethod
-    def named(cls, registry: Registry, name: str) -> "RegisteredModel":
+    def in_folder(cls, folder: Path, name: str) -> "RegisteredModel":
+        lineage = json.loads((folder / LINEAGE_FILE).read_bytes()) if (folder / LINEAGE_FILE).exists() else {}
+        return cls(folder.resolve(), lineage.pop("version", name), lineage)
+
+    @classmethod
+    def named(cls, registry: "Registry", name: str) -> "RegisteredModel":
         """An alias is resolved here, once, so that whoever holds the result keeps the same model."""
+        from mlflow.artifacts import download_artifacts
+        from mlflow.exceptions import MlflowException
+
         own = name.startswith((f"models:/{registry.name}/", f"models:/{registry.name}@"))
-        if Path(name, "MLmodel").exists():
-            return cls(Path(name).resolve(), name, {})
         if own or ":" not in name:
             return cls.registered(registry, registry.version(name))
         try:
             folder = Path(download_artifacts(name, tracking_uri=registry.uri, registry_uri=registry.uri))
         except (MlflowException, OSError) as error:
             raise SlideopsError(f"Cannot get the model {name}: {error}") from error
-        return cls(folder.resolve(), name, {})
+        return cls.in_folder(folder, name)
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -96,12 +107,17 @@ class RegisteredModel:
     def needs_regions(self) -> bool:
         return bool(self.manifest["features"]["region"])
 
-    def score(self, requests: Sequence[Request], features: Path | None = None) -> Iterator[Record]:
-        """`features` is a store to use."""
+    @property
+    def reads_features(self) -> bool:
+        return bool(self.manifest["features"].get("imported"))
+
+    def score(self, requests: Sequence[Request]) -> Iterator[Record]:
         with self.loaded() as scorer:
-            answers = scorer.score([request.plain() for request in requests], features)
-            for answer, request in zip(answers, requests, strict=True):
-                yield Record.parse(request.slides[0].slide_id, answer)
+            for store, group in groupby(requests, lambda request: request.store):
+                alike = list(group)
+                answers = scorer.score([request.plain() for request in alike], store)
+                for answer, request in zip(answers, alike, strict=True):
+                    yield Record.parse(request.slides[0].slide_id, answer)
 
     def relocated(self, move: Relocation) -> "RegisteredModel":
         return replace(self, folder=move(self.folder))

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..evaluation.intervals import Interval
 from ..evaluation.metrics import Metrics, in_words
 from ..utils.logging import grouped
 from ..utils.names import patient_key
-from .records import Record, predictions_in
+from .records import PREDICTIONS, Record, predictions_in, read_records
 from .registered_model import RegisteredModel
 
 _USUALLY_UNFAMILIAR = 0.15  # of new patients from the training cohort, at most
@@ -41,6 +42,11 @@ class Summary:
     metrics: Metrics | None  # None without labels; on the slides, or patients, that the model did not train on
     intervals: dict[str, Interval]  # 95%, by patient
     ordered: bool = True  # the classes go from least to most severe
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """It holds the rows of predictions.csv, with ids and labels as text."""
+        return read_records(self.out / PREDICTIONS)
 
     def lines(self) -> list[str]:
         counts = ", ".join(f"{count} {status}" for status, count in self.statuses.items())

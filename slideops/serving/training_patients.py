@@ -25,7 +25,7 @@ class _Unkeyed(Marker):
 
 
 class TrainingPatients:
-    def __init__(self, model: RegisteredModel, study: Study) -> None:
+    def __init__(self, model: RegisteredModel, study: Study | None) -> None:
         self._study = study
         self._manifest = model.manifest
         self._marks = set(model.manifest["trained_on"])
@@ -50,8 +50,10 @@ class TrainingPatients:
 
     @cached_property
     def _marker(self) -> Marker | None:
-        if self._manifest["format_version"] == 1:
+        if self._marks and self._manifest["format_version"] == 1:
             return _Unkeyed(b"")
+        if not (self._marks and self._study):  # an exported model has none
+            return None
         try:
             marker = Marker(secret_of(self._study, self._manifest["dataset_version"]))
         except SlideopsError:  # it is another study's model, or that data version is gone
@@ -59,5 +61,7 @@ class TrainingPatients:
         return marker if marker.check in self._marks else None
 
     def _study_slides(self) -> list[tuple[str, str]]:
-        known = versioned_slides(self._study.data, "", FileIndex(self._study.work).known_digest)
+        if self._study is None:
+            return []
+        known = versioned_slides(self._study.data, "", FileIndex(self._study.shared).known_digest)
         return [(slide.digest, slide.patient_id) for slide in known]

@@ -13,6 +13,8 @@ from ..utils.ownership import OwnFiles
 SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm")
 TIFFS = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".tf8", ".qptiff")
 PHOTOS = (".jpeg", ".jpg", ".png", ".webp", ".bmp", ".jp2")
+FEATURES = (".h5", ".hdf5", ".npy", ".pt")  # a file of a slide's features, which can stand for the slide
+INDEXES = (".mrxs", ".vms", ".vmu")  # formats whose pixels lie in other files, named after the index
 ANNOTATIONS = (".xml", ".geojson", ".json", ".annotations")
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _OF_A_STUDY = ("study.yaml", "data.dvc", "data", "mlruns")
@@ -20,12 +22,16 @@ _OF_A_STUDY = ("study.yaml", "data.dvc", "data", "mlruns")
 
 def slide_id_of(name: str) -> str:
     """Return a file's name without its slide suffix. Other dots are part of the id."""
-    suffix = next((s for s in SCANS + TIFFS + PHOTOS if name.lower().endswith(s)), "")
+    suffix = next((s for s in SCANS + TIFFS + PHOTOS + FEATURES if name.lower().endswith(s)), "")
     return unicodedata.normalize("NFC", readable(name[: len(name) - len(suffix)]))
 
 
 def is_slide_name(name: str) -> bool:
     return name.lower().endswith(SCANS + TIFFS + PHOTOS)
+
+
+def is_feature_name(name: str) -> bool:
+    return name.lower().endswith(FEATURES)
 
 
 def walk(source: Path) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,8 +31,22 @@ class Slide:
     folders: tuple[str, ...] = ()  # those between the folder that was scanned and the slide
 
     @property
+    def name(self) -> str:
+        """It is the id without the folders that may have been put before it."""
+        return self.slide_id.rpartition("/")[2]
+
+    @property
+    def placed_id(self) -> str:
+        return "/".join([*self.folders, self.name])
+
+    @property
     def files(self) -> tuple[Path, ...]:
         return (self.path, *self.parts)
+
+    @property
+    def needs_a_folder(self) -> bool:
+        """A copy of several files is kept in a folder of its own, which is also what names a DICOM slide."""
+        return bool(self.parts) or self.path.suffix.lower() == ".dcm"
 
     @property
     def bytes(self) -> int:
@@ -60,6 +74,9 @@ class Slide:
         return self if self.digest else replace(self, digest=digest_files(self.files))
 
 
+Fetch = Callable[[Sequence[Slide]], Iterator[list[Slide]]]  # gives the same slides, in chunks that can be read
+
+
 def _statuses(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
     """A file that has gone is left for its reader to report."""
     return [(file, (s := file.stat()).st_size, s.st_mtime_ns) for file in files if file.exists()]
@@ -77,6 +94,15 @@ class SlideInfo:
     sharpness: float
     colour: Sequence[float]  # mean RGB of the tissue
     cells: int  # of the smallest size
+
+    @classmethod
+    def of_features(cls, cells: int) -> "SlideInfo":
+        """Features that were made elsewhere say nothing of their slide's pixels."""
+        return cls(0, 0, 0, 0, 0, 0, (0, 0, 0), cells)
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.width > 0
 
 
 def resolve_mpp(slide: Slide, stated: tuple[float, float] | None) -> float:

@@ -35,7 +35,8 @@ class Survey:
 class Examined(NamedTuple):
     slide: Slide  # with its digest
     info: SlideInfo
-    thumbnail: str
+    thumbnail: str  # by which its twins are found; of a feature file, a digest of its values
+    kind: str = ""  # of a feature file, its FeatureKind as JSON
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class _Found:
 
 def identify(slide: Slide) -> tuple[Slide, float]:
     """Return the slide with its digest, and its scale, under which its features are filed."""
+    if slide.digest and slide.mpp:  # so that stored features serve even where the slide is gone
+        return slide, slide.mpp
     mpp = resolve_mpp(slide, open_reader(slide.path).mpp)
     return slide.with_digest(), mpp
 

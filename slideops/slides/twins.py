@@ -1,7 +1,6 @@
 """Twins are one picture under two files, such as a JPEG and a PNG, even where one is resized, turned or mirrored."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,6 +10,7 @@ from ..errors import SlideError
 from .pixels import read_picture
 from .pool import ReaderPool
 from .readers.base import Pixels
+from .slide import Fetch, Slide
 
 Grey = NDArray[np.uint8]
 
@@ -26,12 +26,15 @@ def thumbnail_of(pixels: Pixels) -> str:
     return _grey(pixels, _THUMBNAIL_PX).tobytes().hex()
 
 
-def find_twins(paths: Sequence[Path], thumbnails: Sequence[str], owners: Sequence[object]) -> list[tuple[int, int]]:
+def find_twins(
+    slides: Sequence[Slide], thumbnails: Sequence[str], owners: Sequence[object], fetch: Fetch
+) -> list[tuple[int, int]]:
     """Return the pairs that show one picture and have different owners. Only those with like thumbnails are read."""
     pairs = [(a, b, turn) for a, b, turn in _candidates(thumbnails) if owners[a] != owners[b]]
     suspects = sorted({index for pair in pairs for index in pair[:2]})
     with ReaderPool() as readers:
-        read = zip(suspects, readers.map(_read_detail, [paths[index] for index in suspects]), strict=True)
+        chunks = fetch([slides[index] for index in suspects])
+        read = zip(suspects, (own for chunk in chunks for own in readers.map(_read_detail, chunk)), strict=True)
         details = {index: detail for index, detail in read if not isinstance(detail, SlideError)}
     readable = (pair for pair in pairs if pair[0] in details and pair[1] in details)
     return sorted({(a, b) for a, b, turn in readable if _same_detail(_turned(details[a], turn), details[b])})
@@ -50,9 +53,9 @@ def _candidates(thumbnails: Sequence[str]) -> list[tuple[int, int, int]]:
     return found
 
 
-def _read_detail(path: Path) -> Grey:
+def _read_detail(slide: Slide) -> Grey:
     """This runs in a reader."""
-    return _grey(read_picture(path, 4 * _DETAIL_PX).pixels, _DETAIL_PX)
+    return _grey(read_picture(slide.path, 4 * _DETAIL_PX).pixels, _DETAIL_PX)
 
 
 def _same_detail(one: Grey, other: Grey) -> bool:

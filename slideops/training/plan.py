@@ -26,7 +26,9 @@ from .trial import Job
 
 def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:
     """Return the recipe with the study's own changes and region, and with its paths made absolute."""
-    settings: dict[str, Any] = load_recipe(name, study.settings.recipes, quick).model_dump()
+    settings: dict[str, Any] = load_recipe(
+        name, study.settings.recipes, quick, study.settings.imported_features
+    ).model_dump()
     features = settings["features"]
     if features["region"] and features["region"] != study.settings.region_names:
         raise SlideopsError(f"The recipe '{name}' sets features.region, which comes from `region` in study.yaml.")
@@ -36,6 +38,11 @@ def study_recipe(study: Study, name: str, quick: bool = False) -> Recipe:
         if (study.root / encoder["name"]).is_dir():
             encoder["name"] = str(study.root / encoder["name"])
     return Recipe.model_validate(settings)
+
+
+def store_for(recipe: Recipe, folder: Path) -> Store:
+    views = recipe.views if METHODS[recipe.method].reads == "features" else []
+    return Store(folder, recipe.embedding, fetch_encoders(views, recipe.features.precision))
 
 
 class Plan(Settings):
@@ -54,6 +61,10 @@ class Plan(Settings):
         target.check()
         if not target.classes and METHODS[recipe.method].reads != "features":
             raise SlideopsError(f"The recipe '{name}' predicts only classes. Choose another.")
+        if study.bucket and METHODS[recipe.method].reads == "pixels":
+            raise SlideopsError(f"The recipe '{name}' reads every slide again and again, so they must be on a disk.")
+        features = recipe.features.model_dump() | {"imported": dataset.feature_kind}
+        recipe = Recipe.model_validate(recipe.model_dump() | {"features": features})
         return cls(
             dataset_version=dataset.version,
             recipe_name=name,
@@ -72,10 +83,6 @@ class Plan(Settings):
     def encoders(self) -> dict[float, Encoder]:
         """Fetch those of the recipe's views, by cell size."""
         return fetch_encoders(self.recipe.views, self.recipe.features.precision)
-
-    def store(self, folder: Path) -> Store:
-        reads_features = METHODS[self.recipe.method].reads == "features"
-        return Store(folder, self.recipe.embedding, self.encoders() if reads_features else {})
 
     def key(self, failed: Iterable[str]) -> str:
         """It is equal for two runs that would train the same model."""

@@ -12,10 +12,10 @@ from ray import tune
 from ray.tune.logger import JsonLoggerCallback
 from ray.tune.search import Searcher
 
-from ..services import s3
 from ..services.cluster import Cluster, node_cache, plain_errors
 from ..services.file_staging import Staged
 from ..services.ray_session import environment
+from ..utils import s3
 from ..utils.files import atomic_write
 from ..utils.logging import advance
 from ..utils.parallel import collect_less_often

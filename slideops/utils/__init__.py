@@ -1,1 +1,1 @@
-"""These helpers know nothing of slides: files, hashing, names, logging, privacy and settings."""
+"""These helpers know nothing of slides: files, hashing, names, logging, privacy, settings and S3."""

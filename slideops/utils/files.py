@@ -1,10 +1,11 @@
 """Files are written so that no reader ever sees half of one, and no two writers meet."""
 
+import fcntl
 import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from .hashing import digest_of
 WORK_FOLDER = ".slideops"  # in a study or a batch's results, for all that is slideops's own business
 _PARTIAL = ".partial-"
 _PARTIALS = _PARTIAL + "[0-9a-f]" * 32
+_IN_USE = ".in-use"
 _SPARE_BYTES = 200_000_000
 _LONGEST_NAME = 200  # bytes; file systems allow 255, and a suffix follows
 
@@ -53,9 +55,21 @@ def remove(path: Path) -> None:
 
 
 def sweep_partials(folder: Path) -> None:
-    """Clear what a killed run left half written. Only the holder of the folder's lock may call this."""
-    for partial in list(folder.rglob(_PARTIALS)):
-        remove(partial)
+    """Clear what a killed run left half written. The caller holds the folder's lock, or writers hold `in_use`."""
+    with ExitStack() as stack, suppress(BlockingIOError):
+        if (folder / _IN_USE).exists():
+            fcntl.flock(stack.enter_context((folder / _IN_USE).open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for partial in list(folder.rglob(_PARTIALS)):
+            remove(partial)
+
+
+@contextmanager
+def in_use(folder: Path) -> Iterator[None]:
+    """Any number of writers may hold this at once, and meanwhile nobody sweeps the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _IN_USE).open("a+") as mark:
+        fcntl.flock(mark, fcntl.LOCK_SH)
+        yield
 
 
 @contextmanager

@@ -133,6 +133,7 @@ def test_one_picture_under_two_patients_is_refused(lab, study, change):
 
 
 def test_real_pictures_are_twins_only_of_their_own_copies(real_data, tmp_path):
+    from slideops.slides.slide import Slide
     from slideops.slides.twins import find_twins, thumbnail_of
 
     paths = sorted([*real_data.glob("glas/slides/*"), *real_data.glob("endometrium/slides/EP_*")])
@@ -142,7 +143,8 @@ def test_real_pictures_are_twins_only_of_their_own_copies(real_data, tmp_path):
         paths.append(tmp_path / f"{index}.jpg")
         image.resize((image.width * 3 // 4, image.height * 3 // 4)).save(paths[-1], quality=60)
     thumbnails = [thumbnail_of(np.asarray(Image.open(path).convert("RGB"))) for path in paths]
-    twins = {tuple(sorted(pair)) for pair in find_twins(paths, thumbnails, paths)}
+    slides = [Slide(path.name, path) for path in paths]
+    twins = {tuple(sorted(pair)) for pair in find_twins(slides, thumbnails, paths, lambda own: [own])}
     first_copy, twice_shot = len(paths) - len(copied), [path.stem for path in paths].index("EP_2")
     copies = set(zip(copied, range(first_copy, len(paths)), strict=True))
     assert twins == copies | {(0, twice_shot), (twice_shot, first_copy)}  # EP_1 and EP_2 show one field

@@ -22,7 +22,7 @@ from slideops.evaluation.metrics import summary
 from slideops.evaluation.significance import beats_chance
 from slideops.features.encoders.device import threads
 from slideops.models.recipes import build_method
-from slideops.training.plan import Plan, study_recipe
+from slideops.training.plan import Plan, store_for, study_recipe
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 UNSEEN, LATE = ("P05", "P06", "P11"), "P16"
@@ -133,9 +133,9 @@ def test_under_another_stain_a_call_is_kept_or_flagged(followed):
 def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     """The evidence of a first promotion: the fixed configuration, out of fold and on the held-out patients."""
     study = Study.open(followed.study)
-    dataset = Dataset.read(study.data, "", FileIndex(study.work))
+    dataset = Dataset.read(study.data, "", FileIndex(study.work), study.lab)
     plan = Plan.of(study, dataset, "default", study_recipe(study, "default"))
-    store = plan.store(study.features)
+    store = store_for(plan.recipe, study.features)
     crowned, accuracies = 0, []
     for seed in range(20):
         labels = np.random.default_rng(seed).permutation([entry.label for entry in dataset.entries])

@@ -16,7 +16,7 @@ from slideops.cohort import dataset, settings
 from slideops.cohort.study import Study
 from slideops.cohort.versioning.versions import pinned_version, restore_data
 from slideops.errors import SlideopsError
-from slideops.features import hdf5
+from slideops.features import hdf5, reading
 from slideops.models import model
 from slideops.serving.scoring.inbox import Inbox
 
@@ -59,8 +59,8 @@ def test_a_stored_study_opens_whole(root):
     assert api.validate(study.root).slides == 20
 
     files = list(study.work.glob("features/*/*.h5"))
-    assert [hdf5.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
-    assert {hdf5.read_info(file).mpp for file in files} == {1}
+    assert [reading.read_bag(file).features.shape for file in files] == [(1, 24)] * 20
+    assert {reading.read_info(file).mpp for file in files} == {1}
 
     [version] = api.models(study.root)
     assert (version.champion, version.decisions[-1].promoted) == (True, True)
@@ -108,7 +108,7 @@ def test_what_a_newer_release_stored_is_refused(root):
     readers = {
         Study.open: study,
         dataset.stored_splits: study / "data",
-        hdf5.read_bag: file,
+        reading.read_bag: file,
         model.read_manifest: manifest.parent,
     }
     for read, path in readers.items():

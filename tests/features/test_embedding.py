@@ -20,7 +20,7 @@ from slideops.errors import SlideopsError
 from slideops.features import loader
 from slideops.features.encoders.encoder import fetch_encoder
 from slideops.features.encoders.fusion import fuse_resnet
-from slideops.features.hdf5 import read_bag
+from slideops.features.reading import read_bag
 from slideops.features.settings import FeatureSettings, View
 from slideops.features.source import embed
 from slideops.features.store import Store

@@ -11,7 +11,7 @@ from PIL import Image
 
 from slideops.demo.svs import write_svs
 from slideops.errors import SlideopsError
-from slideops.features.hdf5 import read_bag
+from slideops.features.reading import read_bag
 from slideops.features.settings import FeatureSettings
 from slideops.features.source import embed
 from slideops.features.store import Store

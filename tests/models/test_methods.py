@@ -14,7 +14,7 @@ from safetensors.torch import load, save, save_file
 from slideops.errors import SlideError, SlideopsError
 from slideops.features.encoders.device import threads
 from slideops.features.encoders.encoder import fetch_encoder
-from slideops.features.hdf5 import read_bag
+from slideops.features.reading import read_bag
 from slideops.features.settings import FeatureSettings
 from slideops.features.source import embed
 from slideops.features.store import Store

@@ -7,7 +7,7 @@ from labs import SMALL_SEARCH, configure, read_csv, run_json
 
 from slideops import api
 from slideops.errors import SlideopsError
-from slideops.features.hdf5 import read_positions
+from slideops.features.reading import read_positions
 from slideops.models.recipes import load_recipe, recipe_names
 from slideops.serving.runtime.scorer import Scorer
 

@@ -13,7 +13,7 @@ CHOICES_SHOWN = 200
 
 
 class TableSource(Settings):
-    path: Path
+    path: Path | None = None  # with none, the slides' own paths are the table
     patients: Path | None = None  # a second table, joined on the patient
     slide_column: str | None = None
     label_column: str | None = None
@@ -21,6 +21,10 @@ class TableSource(Settings):
     split_column: str | None = None
     one_slide_per_patient: bool = False
     unrelated_columns: tuple[str, ...] = ()  # they only look as if they named patients or sides of the split
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.path, self.patients) if path]
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """The headers tell which of the tables lists the slides, and which of their columns holds what."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...errors import SlideopsError
-from ...slides.naming import is_slide_name
+from ...slides.naming import is_feature_name, is_slide_name
+from ...slides.slide import Slide
 from .columns import LABEL, PATIENT, SLIDE, SPLIT, TableSource, listed
+from .from_paths import sheet_of_paths
 from .sheet import Sheet, read_sheet
 
 
@@ -17,14 +20,22 @@ class Tables:
     join_column: str | None = None
 
     @property
+    def name_patients(self) -> bool:
+        own = self.slides
+        derived = self.source.path is None and own.column(self.patient_column) == own.column(self.source.slide_column)
+        return self.patient_column is not None and not derived
+
+    @property
     def sheets(self) -> list[Sheet]:
         return [sheet for sheet in (self.slides, self.patients) if sheet]
 
 
-def open_tables(source: TableSource) -> Tables:
+def open_tables(source: TableSource, files: Sequence[Slide] = ()) -> Tables:
+    """`files` are the lab's slides, whose paths stand in where there is no table of slides."""
     named = [source.slide_column, source.label_column, source.patient_column, source.split_column]
     paths = [source.path] if source.patients is None else [source.path, source.patients]
-    found = sorted(((path, read_sheet(path, named)) for path in paths), key=lambda t: _slide_rank(t[1], source))
+    found = [(path, read_sheet(path, named) if path else sheet_of_paths(files, source)) for path in paths]
+    found.sort(key=lambda own: _slide_rank(own[1], source))
     slides = found[0][1]
     patients = found[1][1] if source.patients else None
     sheets = [sheet for _, sheet in found]
@@ -84,4 +95,4 @@ def _file_name_hint(sheet: Sheet) -> str:
 
 
 def _holds_file_names(sheet: Sheet, column: str) -> bool:
-    return sum(map(is_slide_name, sheet.column(column))) > len(sheet.rows) / 2
+    return sum(is_slide_name(cell) or is_feature_name(cell) for cell in sheet.column(column)) > len(sheet.rows) / 2

@@ -16,20 +16,28 @@ def match_slides(ids: Iterable[str], slides: Sequence[Slide]) -> list[Slide | No
     ids = list(ids)
     exact = {slide.slide_id: slide for slide in slides}
     claimed = set(map(bare_id, ids))
+    namesakes = defaultdict(list)
     loose = defaultdict(set)
     for slide in slides:
-        if slide.slide_id not in claimed:
-            for name in (slide.slide_id, _GDC_UUID.sub("", slide.slide_id)):
-                loose[name.strip().casefold()].add(slide.slide_id)
+        namesakes[slide.name].append(slide)
+        if slide.name not in claimed:
+            for name in (slide.name, _GDC_UUID.sub("", slide.name)):
+                loose[name.strip().casefold()].add(slide.name)
     # A table whose rows all name one folder says only where the slides once were.
     tells_folders_apart = len(set(map(folders_in, ids)) - {()}) > 1
 
     def match(slide_id: str) -> Slide | None:
         if slide_id in exact:
             return exact[slide_id]
-        near = loose.get(bare_id(slide_id).casefold(), set())
-        slide = exact.get(bare_id(slide_id)) or (exact[min(near)] if len(near) == 1 else None)
-        return slide if slide and _lies_in(slide, folders_in(slide_id), tells_folders_apart) else None
+        name = bare_id(slide_id)
+        near = loose.get(name.casefold(), set())
+        named = namesakes.get(name) or namesakes.get(min(near) if len(near) == 1 else slide_id.rpartition("/")[2], [])
+        folders = folders_in(slide_id)
+        fitting = [slide for slide in named if _lies_in(slide, folders, tells_folders_apart)]
+        if len(fitting) > 1:
+            fitting = [slide for slide in fitting if slide.folders == folders[len(folders) - len(slide.folders) :]]
+            fitting = [slide for slide in fitting if slide.folders] or fitting
+        return fitting[0] if len(fitting) == 1 else None
 
     return list(map(match, ids))
 

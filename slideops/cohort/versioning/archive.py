@@ -7,9 +7,10 @@ import pandas as pd
 
 from ...errors import SlideopsError
 from ...slides.slide import Slide
+from ...utils.files import write_text
 from ...utils.logging import log
 from ...utils.names import patient_key
-from ..dataset import SLIDES, Versioned, stored_slides
+from ..dataset import FEATURE_KIND, SLIDES, Versioned, stored_slides
 from ..study import Study
 from ..tables.matching import folders_in, match_slides
 from .versions import export_slides
@@ -19,7 +20,9 @@ def match_archived(
     study: Study, rows: pd.DataFrame, history: Sequence[Versioned], in_lab: Sequence[Slide]
 ) -> dict[int, Slide]:
     """Find a slide for each of these rows that can have one. The lab's file of the same id takes a slide's place."""
-    stored = {slide.slide_id: slide for slide in stored_slides(study.data)}
+    if rows.empty:
+        return {}
+    stored = {slide.slide_id: slide for own in (study.origin, study) for slide in stored_slides(own.data, own.lab)}
     known = {slide.file: slide for slide in history}
     candidates = [
         Slide(name, study.data / SLIDES / name, folders=folders_in(known[name].slide_id) if name in known else ())
@@ -31,7 +34,11 @@ def match_archived(
         if slide and slide.slide_id in stored:
             matched[row.Index] = stored[slide.slide_id]
         # For another patient, the row is of a new slide that has the name of an old one and has yet to arrive.
-        elif slide and patient_key(known[slide.slide_id].patient_id) == patient_key(row.patient_id):
+        elif (
+            slide
+            and not study.settings.in_place
+            and patient_key(known[slide.slide_id].patient_id) == patient_key(row.patient_id)
+        ):
             lost.setdefault(known[slide.slide_id].version, {})[row.Index] = slide.slide_id
     for version, names in lost.items():
         recovered = _recovered(study, version, set(names.values()))
@@ -46,6 +53,8 @@ def recovery_folder(study: Study) -> Path:
 
 def _recovered(study: Study, version: str, names: set[str]) -> dict[str, Slide]:
     folder = recovery_folder(study) / version
+    if study.settings.imported_features:
+        write_text(folder / FEATURE_KIND, "")
     try:
         export_slides(study, version, names, folder)
     except SlideopsError as error:

@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock
 from ...errors import SlideopsError
 from ...utils.files import WORK_FOLDER, remove, sweep_partials, write_text
 from ...utils.logging import log
-from ..dataset import LABELS, slide_id_at
+from ..dataset import LABELS, belongs_to
 from ..study import SETTINGS_FILE, Study
 
 POINTER = "data.dvc"
@@ -95,7 +95,7 @@ def export_slides(study: Study, version: str, names: set[str], folder: Path) -> 
     from .cache import opened
 
     with data_lock(study), opened(study) as cache:
-        cache.export_some(version, lambda path: len(path.parts) > 1 and slide_id_at(path) in names, folder)
+        cache.export_some(version, lambda path: len(path.parts) > 1 and belongs_to(path, names), folder)
 
 
 def secret_of(study: Study, version: str) -> bytes:

@@ -12,6 +12,15 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def devices_like(device: torch.device) -> list[torch.device]:
+    """Return every GPU that this process may use, or the CPU alone."""
+    return (
+        [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+        if device.type == "cuda"
+        else [device]
+    )
+
+
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))

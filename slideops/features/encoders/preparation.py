@@ -42,7 +42,7 @@ class Preparation:
         rows = torch.empty((batch, self._px, self._px * 3), device=self._device, dtype=self._dtype)
         start = 0
         for cells in groups:
-            pixels = _resampled(cells.pixels, self._px).flatten(2).contiguous()
+            pixels = _resampled(cells.pixels.to(self._device), self._px).flatten(2).contiguous()
             own = rows[start : (start := start + len(pixels))]
             if cells.tissue_colour is None:
                 torch.addcmul(self._shift, pixels, self._scale, out=own)

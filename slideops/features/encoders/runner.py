@@ -1,8 +1,10 @@
 """The runner tunes encoders to the machine, and gives them batches on several lanes at once."""
 
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import cycle, product
 from typing import Self
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...errors import SlideopsError
 from ...utils.parallel import usable_cores
-from .device import best_device, fastest_float, finish_work
+from .device import best_device, devices_like, fastest_float, finish_work
 from .encoder import Encoder
 from .preparation import Cells, Preparation
 
@@ -19,6 +21,7 @@ _FLOATS = {"fp32": torch.float32, "int8": torch.float32, "fp16": torch.float16, 
 _CPU_BATCH, _LIGHT_CPU_BATCH = 4, 32  # larger ones fall out of a core's cache
 _LARGEST_GPU_BATCH = 512
 _MOST_CPU_LANES = 16
+_LANES_TO_A_GPU = 2
 
 
 def device_for(encoders: Iterable[Encoder]) -> torch.device:
@@ -26,19 +29,22 @@ def device_for(encoders: Iterable[Encoder]) -> torch.device:
 
 
 class Runner:
-    """On a CPU each lane has its own cores, which beats sharing a batch among them. On a GPU it has a stream."""
+    """On a CPU each lane has its own cores, which beats sharing a batch among them. Each GPU has two streams."""
 
     def __init__(self, encoders: set[Encoder]) -> None:
         self.device = device_for(encoders)
         self.on_gpu = self.device.type == "cuda"
-        self.lanes = 2 if self.on_gpu else min(usable_cores(), _MOST_CPU_LANES)
+        self.devices = devices_like(self.device)
+        self.lanes = _LANES_TO_A_GPU * len(self.devices) if self.on_gpu else min(usable_cores(), _MOST_CPU_LANES)
+        self._turns = cycle(range(len(self.devices)))
+        self._lane = threading.local()
         self._threads = 1 if self.on_gpu else usable_cores() // self.lanes
         self._loaded = {}
-        for encoder in encoders:
-            dtype = _FLOATS.get(encoder.precision) or fastest_float(self.device)
-            self._loaded[encoder] = (
-                Preparation(encoder, self.device, dtype),
-                encoder.load(self.device, dtype, self._threads),
+        for encoder, (index, device) in product(encoders, enumerate(self.devices)):
+            dtype = _FLOATS.get(encoder.precision) or fastest_float(device)
+            self._loaded[encoder, index] = (
+                Preparation(encoder, device, dtype),
+                encoder.load(device, dtype, self._threads),
             )
         self.busy_seconds = 0.0
         self.batch = {encoder: self._batch(encoder) for encoder in encoders}
@@ -55,7 +61,9 @@ class Runner:
     def _enter_lane(self) -> None:
         torch.get_num_threads()  # a thread's first call takes the global number, which would undo the next line
         torch.set_num_threads(self._threads)
+        self._lane.device = next(self._turns)
         if self.on_gpu:
+            torch.cuda.set_device(self.devices[self._lane.device])
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def submit(self, encoder: Encoder, groups: Sequence[Cells]) -> Future[NDArray[np.float32]]:
@@ -65,7 +73,7 @@ class Runner:
     @torch.inference_mode()
     def _encode(self, encoder: Encoder, groups: Sequence[Cells], batch: int) -> NDArray[np.float32]:
         started = time.perf_counter()
-        prepare, network = self._loaded[encoder]
+        prepare, network = self._loaded[encoder, getattr(self._lane, "device", 0)]
         features = network(prepare(groups, batch))[: sum(len(cells.pixels) for cells in groups)]
         finish_work(self.device)
         result = features.cpu().float().numpy()
@@ -82,5 +90,6 @@ class Runner:
         before = torch.cuda.memory_allocated()
         self._encode(encoder, [], probe)
         per_cell = (torch.cuda.max_memory_allocated() - before) / probe
-        fits = torch.cuda.mem_get_info()[0] / 2 / self.lanes / len(self._loaded) / per_cell
+        free = min(torch.cuda.mem_get_info(device)[0] for device in self.devices)
+        fits = free / 2 / _LANES_TO_A_GPU / (len(self._loaded) / len(self.devices)) / per_cell
         return min(_LARGEST_GPU_BATCH, 1 << max(0, int(fits).bit_length() - 1))

@@ -9,7 +9,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from ...evaluation.metrics import Floats, Integers
-from ...features.hdf5 import read_positions
+from ...features.reading import read_positions
 from ...features.store import Embedded
 from ...slides.readers.base import Box
 from ...slides.slide import Slide, SlideInfo

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...features.encoders.device import has_bf16
-from ...features.hdf5 import read_bag, read_info
+from ...features.reading import read_bag, read_info
 from ...utils.parallel import usable_cores, usable_memory
 from .bag_batch import BagBatch, Scaling, neighbours_of, smoother_of
 from .params import HeadParams

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...features.hdf5 import read_sample
+from ...features.reading import read_sample
 from .bag_batch import Scaling
 
 _SAMPLED_SLIDES, _SAMPLED_CELLS = 256, 6_000

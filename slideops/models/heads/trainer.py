@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...evaluation.metrics import Integers, Scores
 from ...features.encoders.device import best_device
-from ...features.hdf5 import read_positions
+from ...features.reading import read_positions
 from ..method import Case, Heat, Method, Prediction, labels_of, member_weights
 from .bags import Files, Loaded, training_set
 from .head import Attended, Head

@@ -8,6 +8,7 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
+from ...cohort.study import Study
 from ...evaluation.intervals import Interval
 from ...evaluation.metrics import Predictions, defined, in_words
 from ...models.artifacts import OUT_OF_FOLD, PLAN, read_predictions, read_table
@@ -43,15 +44,30 @@ class Measured:
         )
 
 
-def write_card(registry: Registry, version: ModelVersion, evaluated: HeldOutResults, synthetic: bool) -> None:
+def card_of(study: Study, registry: Registry, version: ModelVersion) -> str:
+    """A version that has never been before the gate has only its out-of-fold figures."""
+    if "test" in version.tags:
+        return registry.artifact(version, CARD).read_text(encoding="utf-8")
+    return _card(study, registry, version, None)[0]
+
+
+def write_card(study: Study, registry: Registry, version: ModelVersion, evaluated: HeldOutResults) -> None:
+    card, description = _card(study, registry, version, evaluated)
+    registry.client.log_text(str(version.run_id), card, CARD)
+    registry.client.update_model_version(registry.name, version.version, description)
+
+
+def _card(study: Study, registry: Registry, version: ModelVersion, evaluated: HeldOutResults | None) -> tuple[str, str]:
+    """Return the page, and a few lines that sum it up."""
+    synthetic = bool(study.settings.synthetic_slides)
     plan = json.loads(registry.artifact(version, PLAN).read_text(encoding="utf-8"))
     target = stored_target(plan)
     table = registry.artifact(version, OUT_OF_FOLD)
-    sets = {
-        "Held out": (evaluated.held_out, evaluated.sites[evaluated.is_held_out]),
-        "External": (evaluated.external, evaluated.sites[~evaluated.is_held_out]),
-        "Out of fold": (read_predictions(table, target), read_table(table).site.to_numpy(str)),
-    }
+    sets = {}
+    if evaluated:
+        sets["Held out"] = (evaluated.held_out, evaluated.sites[evaluated.is_held_out])
+        sets["External"] = (evaluated.external, evaluated.sites[~evaluated.is_held_out])
+    sets["Out of fold"] = (read_predictions(table, target), read_table(table).site.to_numpy(str))
     sets = {name: (predictions, own) for name, (predictions, own) in sets.items() if len(own)}
     page = templates_beside(__file__).get_template("card.html")
     card = page.render(
@@ -62,17 +78,16 @@ def write_card(registry: Registry, version: ModelVersion, evaluated: HeldOutResu
         target=target.model_dump(),
         headline=target.headline,
         encoder=Recipe.model_validate(plan["recipe"]).encoder_names,
-        classes=evaluated.target.classes,
+        classes=(evaluated.target if evaluated else target).classes,
         parts={name: Measured.of(target, *own) for name, own in sets.items()},
         cv=json.loads(version.tags.get("cv", "{}")),
-        uses=evaluated.uses,
+        uses=evaluated.uses if evaluated else 0,
         synthetic=synthetic,
     )
-    registry.client.log_text(str(version.run_id), card, CARD)
     data = "synthetic data" if synthetic else "data"
     description = [
         f"Recipe {plan['recipe_name']}, on {data} version {plan['dataset_version'][:8]}.",
         *(f"{name}: {in_words(target.metrics(predictions))}" for name, (predictions, _) in sets.items()),
         f"For research only. The model card is the run's {CARD}.",
     ]
-    registry.client.update_model_version(registry.name, version.version, "\n\n".join(description))
+    return card, "\n\n".join(description)

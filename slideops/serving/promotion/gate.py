@@ -30,7 +30,7 @@ def _decide(
     # Even under --force it is loaded and scores, so that a champion always can.
     evaluated = evaluation.assess(uses=1 + sum(past.held_out_uses is not None for past in history(registry)))
     evaluated.record(registry, version)
-    write_card(registry, version, evaluated, synthetic=bool(study.settings.synthetic_slides))
+    write_card(study, registry, version, evaluated)
     verdict = evaluation.judge(evaluated.held_out)
     forced = force and not verdict.promote
     return Decision(

@@ -1,10 +1,12 @@
 """A challenger and the champion are evaluated on the patients that neither trained on, each by its own code."""
 
 import json
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 from mlflow.entities import Metric
@@ -12,6 +14,7 @@ from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
 from ...cohort.dataset import Dataset, Entry, cases_of
+from ...cohort.lab import SLIDES_AT_ONCE, Lab
 from ...cohort.splits import EXTERNAL, TEST
 from ...cohort.study import Study
 from ...errors import SlideopsError
@@ -19,6 +22,8 @@ from ...evaluation.metrics import Predictions, Verdict
 from ...models.artifacts import FIXED_OUT_OF_FOLD, read_predictions
 from ...models.targets.target import Target
 from ...services.registry import Registry
+from ...slides.slide import Slide
+from ...utils.files import in_use
 from ...utils.logging import quiet
 from ..records import Record, predictions_in
 from ..registered_model import RegisteredModel, Request
@@ -108,9 +113,32 @@ class HeldOutEvaluation:
         return list(cases_of(unseen, self._study.settings.by_patient).values())
 
     def _records(self, model: RegisteredModel, cases: Sequence[Sequence[Entry]]) -> list[Record]:
-        with quiet():
-            records = model.score(list(map(Request.of, cases)), self._study.features)
-            return [replace(own, heat=None, label=case[0].label) for own, case in zip(records, cases, strict=True)]
+        """In place, a slide that cannot be trusted to be the versioned one is scored by its stored features alone."""
+        lab = Lab(self._study)
+        store = self._study.features
+
+        def scored(requests: Sequence[Request], downloaded: bool = False) -> list[Record]:
+            def trusted(slide: Slide) -> Slide:
+                unread = (self._study.bucket and not downloaded) or lab.loss_of(slide)
+                return replace(slide, path=store / "absent" / slide.path.name) if unread else slide
+
+            safe = [replace(own, slides=list(map(trusted, own.slides)), store=store) for own in requests]
+            return [replace(record, heat=None) for record in model.score(safe)]
+
+        requests = list(map(Request.of, cases))
+        with quiet(), in_use(store):
+            records = scored(requests)
+            waiting = [index for index, own in enumerate(records) if self._study.bucket and own.status != "ok"]
+            waiting = [index for index in waiting if not records[index].scored or len(cases[index]) > 1]
+            for start in range(0, len(waiting), SLIDES_AT_ONCE):
+                chunk = waiting[start : start + SLIDES_AT_ONCE]
+                with tempfile.TemporaryDirectory() as folder:
+                    local = [
+                        replace(requests[i], slides=lab.downloaded(requests[i].slides, Path(folder))) for i in chunk
+                    ]
+                    for index, record in zip(chunk, scored(local, downloaded=True), strict=True):
+                        records[index] = record
+        return [replace(record, label=case[0].label) for record, case in zip(records, cases, strict=True)]
 
     def _predictions(self, records: Sequence[Record], cases: Sequence[Sequence[Entry]]) -> Predictions:
         return predictions_in(records, self._target, [case[0].patient for case in cases])

@@ -9,9 +9,12 @@ from typing import Any
 import cv2
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 
+from ...features.reading import opened
+from ...slides.naming import is_feature_name
 from ...slides.pixels import Picture, read_picture, read_squares
-from ...slides.readers.base import Pixels
+from ...slides.readers.base import Box, Pixels
 from ...slides.readers.opening import open_reader
 from ...utils.files import atomic_write, write_text
 from ..runtime.scorer import PlainHeat
@@ -46,15 +49,17 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
     marked = hottest(coords, side, maps[:, 0], _LARGE.crops)
     maps[:, 0] *= max(strength, _FAINTEST)  # every slide has a least normal cell, which must not look like a finding
 
-    picture = read_picture(path, _HEATMAP_PX)
+    has_pixels = not is_feature_name(path.name)
+    picture = read_picture(path, _HEATMAP_PX) if has_pixels else _outline(coords, side)
     drawn = Mosaic.of(picture, coords, side, levels_of(maps[:, :1])).over(picture.pixels)
     with atomic_write(heatmap) as partial:
         partial.write_bytes(_png(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR)))
 
-    corners = coords - open_reader(path).bounds[:2]  # QuPath counts from the corner of the scanned area
-    write_geojson(geojson, corners, side, maps, marked)
-
-    crops = read_squares(path, coords[marked].astype(np.float64) + side / 2, side, _LARGE.crop_px)
+    corners = coords - open_reader(path).bounds[:2] if has_pixels else coords  # QuPath counts from the scanned area
+    if for_qupath := has_pixels or _in_slide_pixels(path):
+        write_geojson(geojson, corners, side, maps, marked)
+    centres = coords[marked].astype(np.float64) + side / 2
+    crops = read_squares(path, centres, side, _LARGE.crop_px) if has_pixels else [None] * len(marked)
     boxes = np.column_stack([coords[marked] - picture.box[:2], np.full((len(marked), 2), side)])
     cells = [
         {"box": box.round(5).tolist(), "at": corners[cell].tolist(), "heat": round(maps[cell, 0], 3)}
@@ -66,12 +71,29 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
         versions[name] = {
             "overview": _jpeg(picture.pixels, detail.quality),
             "side": side,
+            "qupath": for_qupath,
             "cells": [
-                cell | {"crop": _jpeg(_fitted(crop, detail.crop_px), detail.quality)}
+                cell | ({} if crop is None else {"crop": _jpeg(_fitted(crop, detail.crop_px), detail.quality)})
                 for cell, crop in zip(cells, crops[: detail.crops], strict=False)
             ],
         } | _packed(Mosaic.of(picture, coords, side, levels_of(maps, detail.shades)), detail.map_bytes)
     write_text(pictures, json.dumps(versions))
+
+
+def _outline(coords: NDArray[np.int64], side: int) -> Picture:
+    """Where there is only a file of features, its cells are drawn in grey for the tissue."""
+    corner = coords.min(axis=0) - side
+    size = coords.max(axis=0) + 2 * side - corner
+    width, height = np.maximum(size * _HEATMAP_PX // size.max(), 1)
+    picture = Picture(np.full((height, width, 3), 255, np.uint8), Box(*corner.tolist(), *size.tolist()))
+    for near, far in np.rint(np.stack([picture.locate(coords), picture.locate(coords + side)], axis=1)).astype(int):
+        picture.pixels[near[1] : far[1], near[0] : far[0]] = 205
+    return picture
+
+
+def _in_slide_pixels(features: Path) -> bool:
+    with opened(features) as file:
+        return file.in_slide_pixels
 
 
 def _packed(mosaic: Mosaic, most_bytes: int) -> dict[str, Any]:

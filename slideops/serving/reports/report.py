@@ -74,7 +74,7 @@ def _embedded(worklist: Sequence[Record], pictures: Callable[[str], Path]) -> It
     """Yield one slide's at a time. The most urgent get their large pictures, for as long as there is room."""
     room = _LARGE_PICTURES_BYTES
     for place, record in enumerate(worklist):
-        if record.scored:
+        if record.scored and pictures(record.slide_id).exists():
             stored = pictures(record.slide_id).read_bytes()
             room -= len(stored)
             yield place, json.loads(stored)["large" if room > 0 else "small"] | {"reduced": room <= 0}

@@ -10,11 +10,12 @@ from PIL import Image
 
 from ...errors import SlideopsError
 from ...features.encoders.patterns import stained_pattern
-from ...features.hdf5 import read_mean, read_positions
+from ...features.reading import read_mean, read_positions
 from ...utils.logging import quiet
 from .scorer import Scorer
 
 _SLIDE, _REGION, _EXPECTED = "reference.png", "reference.geojson", "reference.json"
+_FEATURES = "reference.npy"  # stands for the slide in a model of imported features
 _SIDE = 448
 # Another machine's float arithmetic moves the results by less than this, and changed weights or code by more.
 _LEAST_COSINE, _PROBABILITY_TOLERANCE = 0.998, 0.1
@@ -22,7 +23,11 @@ _LEAST_COSINE, _PROBABILITY_TOLERANCE = 0.998, 0.1
 
 def write_self_check(folder: Path) -> None:
     scorer = Scorer(folder)
-    Image.fromarray(stained_pattern(_SIDE, seed=1)).save(folder / _SLIDE)
+    if scorer.model.manifest.features.imported:
+        usual = scorer.model.ood.tissue
+        np.save(folder / _FEATURES, np.random.default_rng(0).normal(usual.mean, usual.deviation, (4, len(usual.mean))))
+    else:
+        Image.fromarray(stained_pattern(_SIDE, seed=1)).save(folder / _SLIDE)
     square = [[[0, 0], [_SIDE, 0], [_SIDE, _SIDE], [0, _SIDE], [0, 0]]]
     name = {"classification": {"name": [*scorer.model.manifest.features.region, "region"][0]}}
     region = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": square}, "properties": name}
@@ -47,11 +52,12 @@ def run_self_check(scorer: Scorer, folder: Path) -> None:
 
 def _output(scorer: Scorer, folder: Path) -> dict[str, list[Any]]:
     mpp = 2 * scorer.model.cell_sizes[0] / _SIDE
-    slide = {"slide_id": "reference", "path": folder / _SLIDE, "mpp": mpp, "annotations": folder / _REGION}
+    path = folder / (_FEATURES if scorer.model.manifest.features.imported else _SLIDE)
+    slide = {"slide_id": "reference", "path": path, "mpp": mpp, "annotations": folder / _REGION}
     with tempfile.TemporaryDirectory() as store, quiet():
         [result] = scorer.score([{"slides": [slide]}], Path(store))
         if "probabilities" not in result:
             raise SlideopsError(f"This model cannot score its own reference image: {result['message']}.")
         files = sorted(Path(store).rglob("*.h5"), key=lambda file: read_positions(file).side)
-        features = [read_mean(file).tolist() for file in files]
+        features = [read_mean(file).tolist() for file in files or [path]]
     return {"features": features, "probabilities": list(result["probabilities"].values())}

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 import pandas as pd
 
-from ...cohort.dataset import Entry
+from ...cohort.dataset import Entry, stored_slides
+from ...cohort.file_index import FileIndex
+from ...cohort.study import Study
 from ...cohort.tables.matching import match_slides
 from ...errors import SlideError, SlideopsError
 from ...services.cluster import Cluster
@@ -17,13 +20,13 @@ from ...utils.files import write_text
 from ...utils.logging import log, tracked
 from ...utils.names import respelled
 from ...utils.parallel import prefetch, usable_cores
-from ..records import Record, write_records
+from ..records import PREDICTIONS, Record, write_records
 from ..registered_model import RegisteredModel, Request
 from ..reports.pictures import illustrate
 from ..reports.report import write_report
 from ..summary import Summary, summarise
 from ..training_patients import TrainingPatients
-from .output import PATIENTS, PREDICTIONS, REPORT, SUMMARY, Output
+from .output import PATIENTS, REPORT, SUMMARY, Output
 from .patients import patient_records
 
 _ANSWER = ("status", "message", "prediction", "probabilities", "model_version")
@@ -52,22 +55,25 @@ def described(slides: Sequence[Slide], table: pd.DataFrame | None, classes: Sequ
 @dataclass(frozen=True)
 class Batch:
     model: RegisteredModel
-    trained: TrainingPatients
+    study: Study | None
     output: Output
     cluster: Cluster
+    _in_study: set[Path] = field(default_factory=set)
 
     def score(self, entries: Sequence[Entry]) -> Summary:
         self.output.begin([entry.slide for entry in entries])
+        self._find_in_study([entry.slide for entry in entries])
         records = {entry: self.output.finished(entry.slide) for entry in entries}
         if waiting := [entry for entry, record in records.items() if record is None]:
             if len(waiting) < len(entries):
                 log.info(f"{len(entries) - len(waiting)} of {len(entries)} slides are already scored.")
-            records |= self._drawn(waiting)
+            records |= self._drawn(sorted(waiting, key=lambda entry: entry.slide.path in self._in_study))
         scored = [(entry, record) for entry, record in records.items() if record]
-        seen = self.trained.among((record.digest, entry.patient) for entry, record in scored)
+        trained = TrainingPatients(self.model, self.study)
+        seen = trained.among((record.digest, entry.patient) for entry, record in scored)
         slides = [_with_entry(record, entry, own) for (entry, record), own in zip(scored, seen, strict=True)]
         patients = patient_records(self.model, entries, slides, self._records)
-        summary = summarise(self.model, slides, patients, self.output.folder, self.trained.known)
+        summary = summarise(self.model, slides, patients, self.output.folder, trained.known)
         self._write(slides, patients, summary)
         return summary
 
@@ -75,7 +81,24 @@ class Batch:
         requests = list(map(Request.of, cases))
         if self.cluster.address:
             return tracked("Scoring", self.cluster.spread(_score_chunk, self.model, requests), requests)
-        return self.model.score(requests, self.output.scratch / "features")
+        return self.model.score([replace(own, store=self._store_for(own.slides)) for own in requests])
+
+    def _store_for(self, slides: Sequence[Slide]) -> Path:
+        """The study's own slides have their features in its store. Those of any other are not kept."""
+        held = self.study and all(slide.path in self._in_study for slide in slides)
+        return self.study.features if self.study and held else self.output.scratch / "features"
+
+    def _find_in_study(self, slides: Sequence[Slide]) -> None:
+        """A file that the study has not seen at this path is hashed only if it has the size of one of its slides."""
+        if self.study and self.study.writable and not self.model.reads_features:
+            file_index = FileIndex(self.study.shared)
+            own = [
+                slide for study in (self.study, *self.study.relatives) for slide in stored_slides(study.data, study.lab)
+            ]
+            digests = {slide.digest or file_index.known_digest(slide) for slide in own}
+            sizes = {slide.bytes for slide in own}
+            alike = (slide for slide in slides if slide.bytes in sizes and all(map(Path.is_file, slide.files)))
+            self._in_study.update(slide.path for slide in alike if file_index.digested(slide).digest in digests)
 
     def _drawn(self, entries: Sequence[Entry]) -> dict[Entry, Record]:
         """Readers draw each slide's pictures while the model goes on to the next."""

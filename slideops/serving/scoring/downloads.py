@@ -1,19 +1,17 @@
 """Slides on S3 are brought to where a batch can read them."""
 
+import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from ...errors import SlideopsError
-from ...services import s3
 from ...slides.discovery import series_of
-from ...slides.naming import is_slide_name
+from ...slides.naming import INDEXES, is_feature_name, is_slide_name
+from ...utils import s3
 from ...utils.files import file_name, require_room
 from ...utils.hashing import digest_of
 from ...utils.logging import tracked
-
-_INDEXES = (".mrxs", ".vms", ".vmu")  # formats whose pixels lie in other files, named after the index
-_HEADER_BYTES = 1 << 16
 
 
 def local_sources(sources: Sequence[str], downloads: Path) -> list[Path]:
@@ -53,8 +51,10 @@ def _downloaded(uri: str, downloads: Path) -> Path:
 
 
 def _slide_files(objects: Sequence[s3.Object]) -> list[s3.Object]:
-    stems = tuple(item.uri.rpartition(".")[0] for item in objects if item.uri.lower().endswith(_INDEXES))
-    return [item for item in objects if is_slide_name(item.uri) or item.uri.startswith(stems)]
+    stems = tuple(item.uri.rpartition(".")[0] for item in objects if item.uri.lower().endswith(INDEXES))
+    return [
+        item for item in objects if is_slide_name(item.uri) or is_feature_name(item.uri) or item.uri.startswith(stems)
+    ]
 
 
 def _companions(uri: str) -> list[s3.Object]:
@@ -72,5 +72,4 @@ def _companions(uri: str) -> list[s3.Object]:
 
 
 def _series_at(uri: str) -> str | None:
-    with s3.filesystem().open(uri, block_size=_HEADER_BYTES) as file:
-        return series_of(file)
+    return series_of(io.BytesIO(s3.head_of(uri)))

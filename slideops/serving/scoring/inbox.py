@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from ...cohort.file_index import FileIndex
 from ...cohort.study import Study
 from ...errors import SlideopsError
-from ...slides.discovery import find_slides
+from ...slides.discovery import find_slides, with_folders
 from ...slides.slide import Slide
 from ...utils.files import write_text
 from ...utils.hashing import digest_of
@@ -31,6 +31,7 @@ class Arrivals:
 class Inbox:
     def __init__(self, study: Study) -> None:
         self._schedule = study.settings.schedule
+        self._features = study.settings.imported_features
         self._records = study.work / "inbox"
         if self._schedule.inbox is None:
             raise SlideopsError("There is no folder to score. Set schedule.inbox in study.yaml.")
@@ -65,7 +66,7 @@ class Inbox:
         """Key them by name and content, so that a slide which is copied in again, or moved, is not new."""
         file_index = FileIndex(self._records)
         settled = {}
-        slides = find_slides([self.folder]).slides
+        slides = find_slides([self.folder], self._features).slides
         for slide, name in zip(slides, _distinct_ids(slides), strict=True):
             if slide.changed_within(self._schedule.settle_seconds):
                 log.info(f"{slide.slide_id} is still being copied, and waits for the next run.")
@@ -81,11 +82,9 @@ class Inbox:
 
 def _distinct_ids(slides: Sequence[Slide]) -> list[str]:
     """Slides that share an id are told apart by their folders and, failing that, by their files' whole names."""
-    ids = [slide.slide_id for slide in slides]
-    for endings in (ids, [readable(slide.path.name) for slide in slides]):
-        counts = Counter(ids)
-        ids = [
-            "/".join([*slide.folders, ending]) if counts[name] > 1 else name
-            for slide, name, ending in zip(slides, ids, endings, strict=True)
-        ]
-    return ids
+    slides = with_folders(slides)
+    counts = Counter(slide.slide_id for slide in slides)
+    return [
+        "/".join([*slide.folders, readable(slide.path.name)]) if counts[slide.slide_id] > 1 else slide.slide_id
+        for slide in slides
+    ]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from ...utils.files import WORK_FOLDER, file_name, remove, sweep_partials, try_l
 from ...utils.hashing import digest_of
 from ...utils.ownership import OwnFiles
 from ...version import VERSION
-from ..records import Record
+from ..records import PREDICTIONS, Record
 
-PREDICTIONS, PATIENTS, SUMMARY, REPORT = "predictions.csv", "patients.csv", "summary.json", "report.html"
+PATIENTS, SUMMARY, REPORT = "patients.csv", "summary.json", "report.html"
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,10 @@ class Output:
         record = _read(self._record(slide.slide_id))
         if record.get("inputs") != self._inputs(slide) or record["row"]["status"] == "error":
             return None  # the cause of an error may have passed
-        row = Record(**record["row"])
         files = [*self._shown(slide.slide_id), self.pictures(slide.slide_id)]
-        return row if not row.scored or all(file.exists() for file in files) else None
+        row = Record(**record["row"])
+        drawn = compress(files, record.get("drawn", [row.scored] * len(files)))
+        return row if all(file.exists() for file in drawn) else None
 
     def begin(self, slides: Sequence[Slide]) -> None:
         """From here on the folder holds nothing of another batch or model. A file in the way stops it before that."""
@@ -64,9 +66,10 @@ class Output:
             remove(file)
 
     def finish(self, slide: Slide, row: Record) -> None:
-        for file in self._shown(slide.slide_id) if row.scored else ():
+        drawn = [row.scored and draft.exists() for draft in self.drafts(slide.slide_id)]
+        for file in compress(self._shown(slide.slide_id), drawn):
             self.own.publish(self.own.draft(file), file)
-        record = {"slide_id": slide.slide_id, "inputs": self._inputs(slide), "row": asdict(row)}
+        record = {"slide_id": slide.slide_id, "inputs": self._inputs(slide), "row": asdict(row), "drawn": drawn}
         write_text(self._record(slide.slide_id), json.dumps(record))
 
     @contextmanager

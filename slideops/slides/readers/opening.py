@@ -8,6 +8,7 @@ import openslide
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from ...errors import SlideError
+from ..naming import is_feature_name
 from .base import Box, Level, Pixels, Reader, as_rgb, refuse_oversized, shrunk
 from .photo import PhotoReader
 from .tiff import TiffReader
@@ -22,6 +23,8 @@ def open_reader(path: Path) -> Reader:
     """The last reader is kept, since a slide is read in many parts."""
     if not path.is_file():
         raise SlideError("it is missing, or is not a regular file")
+    if is_feature_name(path.name):
+        raise SlideError("it holds features, and the slide itself is needed")
     status = path.stat()
     return _open_version(path, status.st_size, status.st_mtime_ns)
 

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from ...errors import SlideopsError
 from ...evaluation.intervals import bootstrap, interval
 from ...evaluation.metrics import Floats
+from ...utils.tables import Rows
 from .ranking import BASELINES, DRAWS, Ranked, rank
 from .results import ComparisonResult, on_shared_cases
 
@@ -21,6 +24,10 @@ class Comparison:
     findings: list[str]
     quick: bool
     page: Path
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return Rows(self.recipes).table
 
     def lines(self) -> list[str]:
         lines = [f"{'recipe':22}{'accuracy':>10}{'balanced':>10}{'AUROC':>8}"]

@@ -62,10 +62,11 @@ function choose(slide) {
   Object.assign($("message"), { textContent: slide.message, hidden: !slide.message, className });
   const stored = $(`pictures-${slide.place}`);
   // While the file loads, a slide's pictures may not have arrived, or not whole.
-  $("scored").hidden = !stored?.nextSibling;
-  if ($("scored").hidden) return;
-  showProbabilities(slide);
-  showPictures(slide, JSON.parse(stored.textContent));
+  const pictures = stored?.nextSibling && JSON.parse(stored.textContent);
+  $("scored").hidden = !slide.probabilities.length;
+  for (const part of document.querySelectorAll(".pictured")) part.hidden = !pictures;
+  if (slide.probabilities.length) showProbabilities(slide);
+  if (pictures) showPictures(slide, pictures);
 }
 
 function showProbabilities(slide) {
@@ -86,10 +87,11 @@ function showPictures(slide, pictures) {
   $("reduced").hidden = !pictures.reduced;
   $("png").href = `heatmaps/${slide.file}.png`;
   $("geojson").href = `qupath/${slide.file}.geojson`;
+  $("geojson").hidden = pictures.qupath === false;
   $("cell-size").textContent = slide.mpp && cells.length ? `${Math.round(side * slide.mpp)} µm` : "";
   $("cells").replaceChildren(...cells.map(({ crop, heat, at: [x, y] }, index) =>
     make("figure", { title: `At x ${x}, y ${y} px` },
-      make("img", { src: crop, alt: `Cell ${index + 1}` }),
+      crop ? make("img", { src: crop, alt: `Cell ${index + 1}` }) : `x ${x}, y ${y}`,
       make("figcaption", {}, make("b", {}, index + 1), ` · heat ${heat.toFixed(2)}`))));
   $("marks").replaceChildren(...cells.map(({ box }, index) => {
     const style = ["left", "top", "width", "height"].map((edge, i) => `${edge}: ${box[i] * 100}%`).join(";");
@@ -152,7 +154,7 @@ $("worklist").oninput = list;
 $("head").onchange = drawMap;
 $("heat").onchange = () => ($("overlay").hidden = !$("heat").checked);
 document.onkeydown = onKey;
-const awaiting = setInterval(() => $("scored").hidden && choose(chosen), 100);
+const awaiting = setInterval(() => document.querySelector(".pictured").hidden && choose(chosen), 100);
 document.addEventListener("DOMContentLoaded", () => {
   clearInterval(awaiting);
   choose(chosen);

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
-from ..utils.files import atomic_write
+from .files import atomic_write
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,12 @@ class Object:
     uri: str
     size: int
     modified_ns: int
+    etag: str = ""
 
     @classmethod
     def of(cls, info: dict[str, Any]) -> "Object":
-        return cls(f"s3://{info['name']}", info["size"], int(info["LastModified"].timestamp()) * 10**9)
+        modified_ns = int(info["LastModified"].timestamp()) * 10**9
+        return cls(f"s3://{info['name']}", info["size"], modified_ns, info.get("ETag", ""))
 
 
 def objects_under(folder: str, recursive: bool = True) -> list[Object]:
@@ -60,6 +62,12 @@ def download(uri: str, path: Path, modified_ns: int) -> None:
     with _reaching(uri) as s3, atomic_write(path) as partial:
         s3.get_file(uri, str(partial))
         os.utime(partial, ns=(modified_ns, modified_ns))
+
+
+def head_of(uri: str) -> bytes:
+    """Return as much as a header or an index takes."""
+    with _reaching(uri) as s3:
+        return bytes(s3.cat_file(uri, start=0, end=1 << 16))
 
 
 def filesystem(attempts: int | None = None) -> Any:
