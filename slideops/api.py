@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from .serving.summary import Summary
     from .slides.inspection import Inspected
     from .training.comparison.findings import Comparison
+
+warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, of progress bars that slideops never shows
 
 PathLike = str | os.PathLike[str]
 Sources = PathLike | Sequence[PathLike]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import cv2
+import h5py
 import numpy as np
 import yaml
 
@@ -17,6 +18,8 @@ from slideops.demo.svs import write_svs
 SLIDEOPS = str(Path(sys.executable).with_name("slideops"))
 # A few candidates, so that a retrain takes seconds.
 SMALL_SEARCH = {"default": {"params": {"steps": 60}, "search": {"heads": [0, 1]}, "folds": 3, "committee": 2}}
+ONE_TRIAL = {"default": {"params": {"steps": 60, "heads": 1, "learning_rate": 0.02}, "search": [], "folds": 3}}
+GRID = np.array([(1000 + 512 * x, 2000 + 512 * y) for y in range(6) for x in range(6)])
 
 
 def tissue(seed, width=448, height=448, lesion=None):
@@ -47,6 +50,35 @@ def add_slides(lab, numbers, folder="slides", table="labels.csv"):
         rows.append({"slide_id": f"s{n}", "patient_id": f"p{n}", "label": label, "site": "AB"[n // 2 % 2]})
     write_csv(lab / table, rows)
     return lab
+
+
+def features_of(n, width=16, shift=3.0):
+    """Return 36 cells of features. In an odd slide, the last four are a lesion."""
+    features = np.random.default_rng(n).normal(size=(36, width)).astype(np.float32)
+    features[-4:, :4] += shift * (n % 2)
+    return features
+
+
+def add_features(lab, numbers, folder="features", table="labels.csv", **options):
+    """It is as `add_slides`, for a lab that has only TRIDENT's files."""
+    (lab / folder).mkdir(parents=True, exist_ok=True)
+    rows = read_csv(lab / table) if (lab / table).exists() else []
+    for n in numbers:
+        with h5py.File(lab / folder / f"s{n}.h5", "w") as file:
+            file.create_dataset("features", data=features_of(n, **options)).attrs["encoder"] = "uni_v1"
+            file.create_dataset("coords", data=GRID).attrs.update(
+                patch_size=256, target_magnification=20, patch_size_level0=512
+            )
+        rows.append({"slide_id": f"s{n}", "patient_id": f"MRN{n:05}", "label": "tumor" if n % 2 else "normal"})
+    write_csv(lab / table, rows)
+    return lab
+
+
+def make_feature_study(study, lab, **settings):
+    """It has one candidate, so that a retrain starts no Ray."""
+    api.init(study, features=lab / "features", labels=lab / "labels.csv")
+    configure(study, **({"recipes": ONE_TRIAL} | settings))
+    return study
 
 
 def write_box(path, name, x, y, width, height):

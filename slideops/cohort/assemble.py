@@ -1,22 +1,16 @@
 """The lab's folder and table are read as they are now, and joined with what the study already holds."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from ..errors import SlideError
 from ..features.settings import FeatureKind
 from ..slides.discovery import Found, with_annotations
-from ..slides.grid import Layout
-from ..slides.slide import Slide
-from ..slides.survey import SURVEYS, Examined
-from ..slides.twins import find_twins
-from ..utils.logging import grouped
 from ..utils.names import name_key, patient_key, readable, respelled
 from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
+from .examination import changed_in_place, examined, settle_kind, twins_among
 from .file_index import FileIndex
 from .lab import Lab
 from .splits import assign_splits, earlier_splits
@@ -24,7 +18,7 @@ from .study import Study
 from .tables.from_paths import is_normal_tissue
 from .tables.headers import open_tables
 from .tables.labels import labels_in
-from .tables.matching import bare_id, match_slides
+from .tables.matching import match_slides
 from .tables.unused_columns import open_questions
 from .tables.values import commonest
 from .versioning.archive import match_archived
@@ -66,8 +60,8 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     tables = open_tables(study.table, found.slides)
     last, history = _versioned(study)
     table = _with_slides(study, labels_in(tables, settings.classes), found, history, settle_seconds)
-    rows = _examined(lab, table[table.note == ""].reset_index(drop=True))
-    feature_kind = _settle_kind(rows)
+    rows = examined(lab, table[table.note == ""].reset_index(drop=True))
+    feature_kind = settle_kind(rows)
     rows["label"] = respelled(rows.label, [*(slide.label for slide in last), *settings.classes])
     target = settings.target_for(list(rows.label))
     rows["failure"] = [row.failure or target.fault_in(row.label) for row in rows.itertuples()]
@@ -77,7 +71,7 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     same_patient = patient_key if tables.name_patients else name_key
     spelling = commonest(rows.patient_id, same_patient)
     rows["patient_id"] = rows.patient_id.map(spelling)
-    twins = _twins(rows, lab)
+    twins = twins_among(rows, lab)
     if not tables.name_patients:
         spelling |= _join_twins(rows, twins)
     rows["twin"] = _at_odds(rows, twins)
@@ -95,26 +89,12 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
         strata=list(dict.fromkeys([*target.classes, *rows.stratum])),
         left_out=list(_left_out(study, table, found)),
         questions=[Issue(None, question) for question in (*open_questions(tables), *problems)],
-        notes=notes + merged + _changed_in_place(rows, last) if settings.in_place else notes + merged,
+        notes=notes + merged + changed_in_place(rows, last) if settings.in_place else notes + merged,
         leaving=_absent(last, rows),
         departed=_absent(history, rows),
         last_size=len(last),
         feature_kind=feature_kind,
     )
-
-
-def share_of_slides(lab: Lab, task: int, tasks: int) -> dict[str, Slide | SlideError]:
-    """Check one task's share of the labelled slides, and return each by its id, with its digest and scale."""
-    study = lab.study
-    table = labels_in(open_tables(study.table, lab.found.slides), study.settings.classes)
-    usable = table[table.note == ""].sort_values("slide_id")
-    in_lab = with_annotations(lab.found.slides, study.annotations)
-    usable["slide"] = pd.Series(match_slides(usable.slide_id, in_lab), usable.index, object)
-    rows = _examined(lab, usable[usable.slide.notna()][task::tasks].reset_index(drop=True))
-    return {
-        row.slide_id: SlideError(row.failure) if row.failure else replace(row.slide, mpp=row.info.mpp)
-        for row in rows.itertuples()
-    }
 
 
 def _versioned(study: Study) -> tuple[list[Versioned], list[Versioned]]:
@@ -131,31 +111,6 @@ def _shared_splits(study: Study, key: Callable[[str], str]) -> dict[str, str]:
         placed = set(map(key, splits))
         splits |= {name: side for name, side in stored_splits(relative.data).items() if key(name) not in placed}
     return splits
-
-
-def _settle_kind(rows: pd.DataFrame) -> FeatureKind | None:
-    """Return the kind that most files of features are, and fail the rows of any other."""
-    kinds = {text: FeatureKind.model_validate_json(text) for text in set(rows.kind) - {""}}
-    if not kinds:
-        return None
-    usual = FeatureKind.commonest([kinds[text] for text in rows.kind if text])
-    for text, kind in kinds.items():
-        if not kind.agrees_with(usual):
-            rows.loc[rows.kind == text, "failure"] = f"its features are {kind}, and most of the others are {usual}"
-    return usual
-
-
-def _changed_in_place(rows: pd.DataFrame, last: Sequence[Versioned]) -> list[str]:
-    before = {slide.file: slide.digest for slide in last}
-    remarks = []
-    for slide in rows.slide[rows.failure == ""]:
-        if not slide.path.exists():
-            remarks.append(
-                (slide.slide_id, "it is gone from the lab's folder, so only its stored features can be used")
-            )
-        elif before.get(slide.slide_id, slide.digest) != slide.digest:
-            remarks.append((slide.slide_id, "its file has changed since the last data version"))
-    return grouped(remarks)
 
 
 def _with_slides(
@@ -188,38 +143,6 @@ def _left_out(study: Study, table: pd.DataFrame, found: Found) -> Iterator[Issue
         yield Issue(None, f"{readable(str(file.relative_to(study.lab)))} is not {wanted}")
 
 
-def _examined(lab: Lab, rows: pd.DataFrame) -> pd.DataFrame:
-    study = lab.study
-    present = {
-        row.Index: replace(row.slide, mpp=None if pd.isna(row.mpp) else row.mpp, default_mpp=study.settings.mpp)
-        for row in rows.itertuples()
-        if row.slide
-    }
-    layout = Layout(region=study.settings.region_names)
-    examined = FileIndex(study.shared).examine(list(present.values()), layout, study.features / SURVEYS, lab.fetched)
-    results = dict(zip(present, examined, strict=True))
-    namesakes = defaultdict(list)
-    for slide in lab.found.slides:
-        namesakes[slide.name].append(slide)
-    outcomes: list[tuple[object, ...]] = []
-    for row in rows.itertuples():
-        result = results.get(row.Index) or SlideError(_why_unmatched(study, namesakes[bare_id(row.slide_id)]))
-        if isinstance(result, SlideError):
-            outcomes.append((present.get(row.Index), None, "", "", str(result)))
-        else:
-            outcomes.append((*result, ""))
-    return rows.assign(**pd.DataFrame(outcomes, columns=[*Examined._fields, "failure"], dtype=object))
-
-
-def _why_unmatched(study: Study, namesakes: Sequence[Slide]) -> str:
-    paths = [readable(str(slide.path)) for slide in namesakes]
-    if len(paths) > 1:
-        return f"it could be {' or '.join(paths[:5])}. Write its folder too, as in {namesakes[0].placed_id}"
-    if paths:
-        return f"no file of that name is in that folder, though there is {paths[0]}"
-    return f"no file of that name is in {study.bucket or study.lab}"
-
-
 def _join_twins(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> dict[str, str]:
     """Where no patient is named, twins with one label are of one patient. Return who became whom."""
     joined = {}
@@ -229,19 +152,6 @@ def _join_twins(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> dict[st
             joined[joining] = kept
             rows["patient_id"] = rows.patient_id.replace(joining, kept)
     return joined
-
-
-def _twins(rows: pd.DataFrame, lab: Lab) -> list[tuple[int, int]]:
-    """Return the pairs of rows whose files differ and show one picture."""
-    read = rows[rows.failure == ""]
-    owners = list(zip(read.patient_id, read.label, strict=True))
-    if lab.study.settings.imported_features:
-        first = dict[str, int]()
-        found = [(first.setdefault(values, index), index) for index, values in enumerate(read.thumbnail)]
-    else:
-        found = find_twins(list(read.slide), list(read.thumbnail), owners, lab.fetched)
-    pairs = ((read.index[one], read.index[other]) for one, other in found)
-    return [(one, other) for one, other in pairs if rows.slide[one].digest != rows.slide[other].digest]
 
 
 def _at_odds(rows: pd.DataFrame, twins: Sequence[tuple[int, int]]) -> list[str | None]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from uuid import UUID
 from zoneinfo import available_timezones
@@ -16,7 +17,7 @@ from ..services.scheduler import serve
 from ..serving.scoring.inbox import Inbox
 from ..utils.files import try_lock
 from ..utils.logging import log
-from ..utils.parallel import collect_less_often
+from ..utils.parallel import collect_less_often, off_the_event_loop
 from ..utils.privacy import redacted
 
 RETRAIN, SCORE = "retrain", "score-inbox"
@@ -45,7 +46,8 @@ def timetable(study: Study) -> dict[str, tuple[str, datetime]]:
     for name, key, cron in ((RETRAIN, "retrain", schedule.retrain), (SCORE, "score", schedule.score)):
         if cron:
             try:
-                found[name] = cron, asyncio.run(CronSchedule(cron=cron, timezone=schedule.timezone).get_dates(1))[0]
+                dates = CronSchedule(cron=cron, timezone=schedule.timezone).get_dates(1)
+                found[name] = cron, off_the_event_loop(partial(asyncio.run, dates))[0]
             except (ValueError, IndexError):
                 raise SlideopsError(
                     f"schedule.{key} in study.yaml is '{cron}', which is not a cron line that ever fires. "

@@ -9,6 +9,7 @@ import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..utils.files import write_text
 from ..utils.logging import libraries_logging_to
+from ..utils.parallel import off_the_event_loop
 from ..utils.privacy import redacted
 from .addresses import prefect_url
 from .error_translation import translating_errors
@@ -139,6 +141,6 @@ def orchestrated(study: Study, scheduling: int | None = None, modules: Sequence[
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise SlideopsError(redacted(f"Cannot reach the Prefect server at {server.url}: {error}"))
-        stack.callback(EventsWorker.drain_all, timeout=5)
-        stack.callback(APILogWorker.drain_all, timeout=5)
+        for worker in (EventsWorker, APILogWorker):
+            stack.callback(off_the_event_loop, partial(worker.drain_all, timeout=5))
         yield server

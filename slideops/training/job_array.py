@@ -3,7 +3,7 @@
 import os
 import re
 
-from ..cohort.assemble import share_of_slides
+from ..cohort.examination import share_of_slides
 from ..cohort.lab import Lab
 from ..cohort.study import Study
 from ..errors import SlideError, SlideopsError

@@ -3,7 +3,8 @@
 import gc
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,6 +49,12 @@ def prefetch(items: Iterable[T], count: int) -> Iterator[T]:
             yield drawn.popleft()
     while drawn:
         yield drawn.popleft()
+
+
+def off_the_event_loop(function: Callable[[], T]) -> T:
+    """In a notebook a loop is always running, and libraries that see one would hand back a coroutine."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()
 
 
 def collect_less_often() -> None:

@@ -77,6 +77,20 @@ def test_a_stored_study_embeds_nothing_again_and_its_model_can_be_reproduced(roo
     assert api.reproduce(root / "study", 1).largest_difference is not None
 
 
+@only("release-0.1.0")
+def test_a_stored_model_is_exported_without_its_marks(root, monkeypatch):
+    [manifest] = root.rglob(model.MANIFEST)
+    marks = [mark.encode() for mark in json.loads(manifest.read_text())["trained_on"]]
+    api.export(root / "model", study=root / "study")
+    contents = b"".join(file.read_bytes() for file in (root / "model").rglob("*") if file.is_file())
+    assert marks
+    assert not [mark for mark in marks if mark in contents]
+    assert (root / "model/model_card.html").exists()
+    monkeypatch.chdir(root)
+    found = api.score("lab/slides", "out", model="model", mpp=1).table.p_b
+    assert list(found) == pytest.approx(json.loads((root / "expected.json").read_text())["probabilities"], abs=0.02)
+
+
 @only("release-0.1.0", "format-2")
 def test_a_stored_model_scores_when_a_private_operator_is_gone(root, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_PRIVATE_OPERATORS)
