@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -20,13 +21,16 @@ if TYPE_CHECKING:
     from .features.store import Embedded
     from .flows.reproducing import Reproduced
     from .flows.retraining import Retrained
+    from .forgetting.erasure import Erasure
     from .services.registry import Registry
     from .serving.promotion.decisions import Decision, VersionInfo
     from .serving.summary import Summary
     from .slides.inspection import Inspected
     from .training.comparison.findings import Comparison
 
-warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, of progress bars that slideops never shows
+# In a notebook, tqdm and Ray ask for widgets that slideops never shows.
+warnings.filterwarnings("ignore", "IProgress not found")
+logging.getLogger("ray.widgets").setLevel(logging.WARNING)
 
 PathLike = str | os.PathLike[str]
 Sources = PathLike | Sequence[PathLike]
@@ -103,8 +107,12 @@ def retrain(study: PathLike = ".", *, recipe: str | None = None) -> Retrained:
 def models(study: PathLike = ".") -> Rows[VersionInfo]:
     """Return the registered versions, newest first, with their lineage, figures and decisions."""
     with _registry_of(study) as registry:
-        from .serving.promotion.decisions import list_versions
+        from .cohort.versioning.versions import pinned_version
+        from .serving.promotion.decisions import deciding, is_reconciled, list_versions, reconcile
 
+        if not is_reconciled(registry):
+            with deciding(registry):
+                reconcile(registry, pinned_version(_open(study)))
         return Rows(list_versions(registry))
 
 
@@ -120,9 +128,10 @@ def rollback(study: PathLike = ".") -> Decision:
     """Restore the previous champion."""
     _open(study).require_writable()
     with _registry_of(study) as registry:
+        from .cohort.versioning.versions import pinned_version
         from .serving.promotion.decisions import roll_back
 
-        return roll_back(registry)
+        return roll_back(registry, pinned_version(_open(study)))
 
 
 def reproduce(study: PathLike, version: int | str) -> Reproduced:
@@ -131,6 +140,19 @@ def reproduce(study: PathLike, version: int | str) -> Reproduced:
         from .flows import reproducing
 
         return reproducing.reproduce(root, str(version))
+
+
+def forget(
+    patients: str | Sequence[str], *, study: PathLike = ".", confirm: Callable[[Erasure], bool] = lambda _: True
+) -> Erasure:
+    """Erase patients from the study for good. `confirm` is first shown what would go, and may decline."""
+    opened = _open(study)
+    opened.require_writable()
+    from .forgetting.erasure import forget
+    from .services.error_translation import translating_errors
+
+    with libraries_logging_to(opened.scratch), translating_errors():
+        return forget(opened, [patients] if isinstance(patients, str) else list(patients), confirm)
 
 
 def export(out: PathLike, *, study: PathLike = ".", version: int | str = "champion") -> dict[str, str]:

@@ -29,6 +29,10 @@ class InvalidCohortError(SlideopsError):
     def __str__(self) -> str:
         return f"Validation found {len(self.validation.problems)} problem(s), such as: {self.validation.problems[0]}"
 
+    def __repr__(self) -> str:
+        """Prefect logs this, which would otherwise hold every slide's facts on one line."""
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 def refuse_newer(what: object, version: int, newest_known: int) -> None:
     """Every stored format is checked with this."""

@@ -8,14 +8,16 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock
 from hypothesis import settings
-from labs import add_slides, make_study, run
+from labs import add_features, add_slides, make_feature_study, make_study, run
 from servers import Seaweed, short_folder
 
 # Importing slideops turns telemetry off, before any test imports a library.
+from slideops import api
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
 from slideops.services.cluster import Cluster
 from slideops.services.prefect_server import orchestrated
+from slideops.services.registry import Registry
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # or, run in the background, commands would ignore Ctrl-C
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -78,6 +80,15 @@ def trained(_trained_once, shared_prefect, tmp_path):
     settings = study / "study.yaml"
     settings.write_text(settings.read_text().replace(str(root), str(tmp_path)))
     return SimpleNamespace(lab=lab, study=study, result=result)
+
+
+@pytest.fixture
+def quick(shared_prefect, tmp_path):
+    """A lab of 60 feature files and its study, which retrains in a moment. Version 1 is its champion."""
+    lab = add_features(tmp_path / "lab", range(60), shift=1.5)
+    study = make_feature_study(tmp_path / "study", lab)
+    assert api.retrain(study).promoted
+    return SimpleNamespace(lab=lab, study=study, table=lab / "labels.csv", registry=Registry(Study.open(study)))
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,17 @@
 """These commands keep a study running."""
 
+import sys
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from .. import api
 from . import wording
 from .terminal import HERE, SOME_FAILED, Json, StudyOption, terminal
+
+if TYPE_CHECKING:
+    from ..forgetting.erasure import Erasure
 
 Port = Annotated[int, Option(min=1, max=65535, help="On this machine's loopback address.")]
 
@@ -19,6 +23,27 @@ def schedule(study: StudyOption = HERE, port: Port = 4200) -> None:
             api.schedule(study, port=port)
         except KeyboardInterrupt:
             screen.say("The schedule has stopped.")
+
+
+def forget(
+    patients: Annotated[list[str], Argument(metavar="PATIENT...", help="Their ids, as in the table.")],
+    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be erased.")] = False,
+    study: StudyOption = HERE,
+    json: Json = False,
+) -> None:
+    """Erase patients from every data version, the features, the results and the logs, for good."""
+    with terminal(study, json) as screen:
+
+        def confirm(erasure: "Erasure") -> bool:
+            screen.tell(*erasure.lines())
+            if dry_run or yes or not sys.stdin.isatty():
+                return not dry_run
+            screen.tell("This cannot be undone. Type yes to go on:")
+            return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+        erasure = api.forget(patients, study=study, confirm=confirm)
+        screen.show(erasure, ["They are forgotten." if erasure.done else "Nothing was erased."])
 
 
 def doctor(study: StudyOption = HERE, json: Json = False) -> None:

@@ -46,6 +46,10 @@ class Screen(logging.Handler):
     def say(self, *lines: str) -> None:
         self.show(None, lines)
 
+    def tell(self, *lines: str) -> None:
+        """These are for the person at the terminal alone, and reach neither the log nor standard output."""
+        self._err.print("\n".join(lines))
+
     def fail(self, message: str, status: int) -> typer.Exit:
         self.end_progress()
         self._err.print(redacted(message), style="red")

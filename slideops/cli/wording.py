@@ -47,7 +47,7 @@ def retrained(result: Retrained) -> Iterator[str]:
     for name, figures in (("Out of fold", result.cv), ("Held out", result.test), ("External", result.external)):
         if figures and result.trained:
             yield f"{name}: {in_words(figures)}"
-    if result.trained or result.promoted:
+    if not result.reason.startswith("nothing has changed"):
         yield _verdict(result.model_version, result.promoted, result.reason)
     else:
         yield f"{result.reason[0].upper()}{result.reason[1:]}."
@@ -77,6 +77,8 @@ def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
         yield "No model yet. Run `slideops retrain`."
     for info in infos:
         yield f"Version {info.version}{' (champion)' if info.champion else ''}, {info.created}"
+        if info.forgotten:
+            yield "  it was trained on a patient who has since been forgotten"
         yield f"  recipe {info.recipe}, seed {info.seed}, data {info.dataset_version}, code {info.code_version}"
         yield f"  run {info.run_id}" + (f", model card {info.card}" if info.test else "")
         yield f"  out of fold: {in_words(info.cv)}"
@@ -85,7 +87,7 @@ def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
         if info.external:
             yield f"  external: {in_words(info.external)}"
         for made in info.decisions:
-            yield f"  {made.time} {made.author}: {'promoted' if made.promoted else 'not promoted'}; {made.reason}"
+            yield f"  {made.time} {made.author}: {made.outcome}"
         yield ""
 
 

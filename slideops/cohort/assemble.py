@@ -9,6 +9,7 @@ import pandas as pd
 from ..features.settings import FeatureKind
 from ..slides.discovery import Found, with_annotations
 from ..utils.names import name_key, patient_key, readable, respelled
+from .changes import Changes
 from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
 from .examination import changed_in_place, examined, settle_kind, twins_among
 from .file_index import FileIndex
@@ -22,6 +23,7 @@ from .tables.matching import match_slides
 from .tables.unused_columns import open_questions
 from .tables.values import commonest
 from .versioning.archive import match_archived
+from .versioning.forgotten import FORGOTTEN_NOTE, Forgotten
 from .versioning.versions import pinned_version
 
 
@@ -49,7 +51,8 @@ class Cohort:
     notes: list[str]  # what the user should know, though it stops nothing
     leaving: list[Versioned]  # the slides of the last data version that the next would lack
     departed: list[Versioned]  # those, and the slides that left earlier and have not come back
-    last_size: int  # the slides in the last data version
+    changes: Changes
+    other_column: bool  # the labels of the last data version came from another column
     feature_kind: FeatureKind | None  # of its files, if they hold features
 
 
@@ -59,8 +62,13 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     found = lab.found
     tables = open_tables(study.table, found.slides)
     last, history = _versioned(study)
-    table = _with_slides(study, labels_in(tables, settings.classes), found, history, settle_seconds)
+    forgotten = Forgotten.of(study)
+    table = _with_slides(study, forgotten.noted(labels_in(tables, settings.classes)), found, history, settle_seconds)
     rows = examined(lab, table[table.note == ""].reset_index(drop=True))
+    # A forgotten patient's slide is not taken in under another id either.
+    returned = [row.slide_id for row in rows.itertuples() if row.slide and forgotten.has("content", row.slide.digest)]
+    table.loc[table.slide_id.isin(returned), "note"] = FORGOTTEN_NOTE
+    rows = rows[~rows.slide_id.isin(returned)].reset_index(drop=True)
     feature_kind = settle_kind(rows)
     rows["label"] = respelled(rows.label, [*(slide.label for slide in last), *settings.classes])
     target = settings.target_for(list(rows.label))
@@ -87,12 +95,13 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
         rows=rows,
         splits=splits,
         strata=list(dict.fromkeys([*target.classes, *rows.stratum])),
-        left_out=list(_left_out(study, table, found)),
+        left_out=list(_left_out(study, table, found, forgotten)),
         questions=[Issue(None, question) for question in (*open_questions(tables), *problems)],
         notes=notes + merged + changed_in_place(rows, last) if settings.in_place else notes + merged,
         leaving=_absent(last, rows),
         departed=_absent(history, rows),
-        last_size=len(last),
+        changes=Changes.between(last, rows, bool(target.classes)),
+        other_column=study.last_label_column not in (None, settings.labels.label_column),
         feature_kind=feature_kind,
     )
 
@@ -131,11 +140,16 @@ def _with_slides(
     )
 
 
-def _left_out(study: Study, table: pd.DataFrame, found: Found) -> Iterator[Issue]:
-    yield from (Issue(row.slide_id, row.note, row.row) for row in table[table.note != ""].itertuples())
+def _left_out(study: Study, table: pd.DataFrame, found: Found, forgotten: Forgotten) -> Iterator[Issue]:
+    """Nothing that is said here names a forgotten patient or their slides, since it goes into the logs."""
+    for row in table[table.note != ""].itertuples():
+        yield Issue(None if row.note == FORGOTTEN_NOTE else row.slide_id, row.note, row.row)
     listed = set(table.in_lab)
     for slide in (slide for slide in found.slides if slide not in listed):
         normal = study.table.path is None and is_normal_tissue(slide)
+        if forgotten.has("slide", slide.name):
+            yield Issue(None, "a slide in the lab's folder is of a patient who has been forgotten")
+            continue
         yield Issue(slide.slide_id, "is normal tissue, by its barcode" if normal else "has no row in the table")
     wanted = "a slide's features" if study.settings.imported_features else "a slide"
     annotations = (slide.annotations for slide in with_annotations(found.slides, study.annotations))

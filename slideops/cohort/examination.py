@@ -22,6 +22,7 @@ from .study import Study
 from .tables.headers import open_tables
 from .tables.labels import labels_in
 from .tables.matching import bare_id, match_slides
+from .versioning.forgotten import Forgotten
 
 
 def examined(lab: Lab, rows: pd.DataFrame) -> pd.DataFrame:
@@ -51,6 +52,7 @@ def share_of_slides(lab: Lab, task: int, tasks: int) -> dict[str, Slide | SlideE
     """Check one task's share of the labelled slides, and return each by its id, with its digest and scale."""
     study = lab.study
     table = labels_in(open_tables(study.table, lab.found.slides), study.settings.classes)
+    table = Forgotten.of(study).noted(table)
     usable = table[table.note == ""].sort_values("slide_id")
     in_lab = with_annotations(lab.found.slides, study.annotations)
     usable["slide"] = pd.Series(match_slides(usable.slide_id, in_lab), usable.index, object)

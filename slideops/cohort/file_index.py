@@ -1,7 +1,7 @@
 """The index remembers what is known of each file, so that one whose size and time are unchanged is not read again."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,16 @@ class FileIndex:
         self._path.parent.mkdir(exist_ok=True)
         with FileLock(self._path.with_suffix(".lock")):
             write_text(self._path, json.dumps({name: own | self._known[name] for name, own in self._read().items()}))
+
+    def forget(self, digests: set[str], is_suspect: Callable[[SlideInfo], bool]) -> None:
+        """Facts are not filed under the digest alone, so all that could be these slides' go."""
+        kept = {
+            "digests": {stamp: own for stamp, own in self._digests.items() if own not in digests},
+            "facts": {key: own for key, own in self._known["facts"].items() if not is_suspect(SlideInfo(**own))},
+        }
+        for name in ("thumbnails", "kinds"):
+            kept[name] = {digest: own for digest, own in self._known[name].items() if digest not in digests}
+        write_text(self._path, json.dumps(kept))
 
     def _read(self) -> dict[str, dict[str, Any]]:
         stored = json.loads(self._path.read_bytes()) if self._path.exists() else {}

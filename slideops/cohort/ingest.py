@@ -84,6 +84,7 @@ def ingest(cohort: Cohort, study: Study) -> None:
     kept = {*notes.values(), *(file for slide in rows.slide for file in copies.get(slide, slide).files)}
     _clear_others(study, kept, earlier | {slide.slide_id for slide in rows.slide})
     remove(recovery_folder(study))
+    study.note_label_column()
 
 
 def _list_in_place(study: Study, slides: Sequence[Slide]) -> None:

@@ -79,7 +79,7 @@ def _mirror(bucket: str, folder: Path) -> None:
     objects = {item.uri.removeprefix(f"{bucket}/"): item for item in s3.objects_under(bucket)}
     for key in [key for key in objects if {"", ".", ".."} & set(key.split("/"))]:
         log.warning(f"{objects.pop(key).uri} is passed over, since its name could not be a file's.")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)  # it names slides
     with FileLock(folder / ".lock"):
         for stub in {file for file in folder.rglob("[!.]*") if file.is_file()} - {folder / key for key in objects}:
             remove(stub)

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import yaml
+from platformdirs import user_cache_path
 from pydantic import ValidationError
 
 from ..errors import SlideopsError, refuse_newer
@@ -140,9 +141,11 @@ class Study:
 
     @property
     def lab(self) -> Path:
-        """This is the folder of the lab's slides. For a bucket it holds a stub of each."""
+        """This is the folder of the lab's slides. For a bucket it holds a stub of each, outside the study."""
         return (
-            self.shared / "stubs" / digest_of(self.bucket) if self.bucket else self.locate(Path(self.settings.slides))
+            user_cache_path("slideops") / "buckets" / digest_of(self.bucket)
+            if self.bucket
+            else self.locate(Path(self.settings.slides))
         )
 
     @property
@@ -167,6 +170,14 @@ class Study:
         if (self.bucket and not self.table.files) or [*self.table.files, self.lab][0].exists():
             mark.touch()
         return not mark.exists()
+
+    @property
+    def last_label_column(self) -> str | None:
+        note = self.work / "label-column"
+        return note.read_text(encoding="utf-8") or None if note.exists() else None
+
+    def note_label_column(self) -> None:
+        write_text(self.work / "label-column", self.settings.labels.label_column or "")
 
     def locate(self, path: Path) -> Path:
         """A path in study.yaml is relative to the study."""

@@ -7,10 +7,10 @@ import pandas as pd
 from ..slides.slide import BLURRED_BELOW, SlideInfo
 from ..utils.logging import grouped
 from .assemble import Cohort, Issue
+from .changes import Changes
 from .splits import EXTERNAL, TEST, TRAIN
 
 _BRIEF = 5
-_FEW_LEAVING, _SHARE_LEAVING = 2, 0.1  # a scheduled retrain stops if more slides than both of these would leave
 INKED_ABOVE = 0.03  # of the slide; dark edges and folds stay below it
 
 
@@ -41,6 +41,7 @@ class Validation:
     splits: dict[str, dict[str, int]]  # side → its numbers of slides and patients
     leaving: list[str]  # the slides of the last data version that the next would lack
     notes: list[str]
+    changes: Changes  # since the last data version
 
     @property
     def table(self) -> pd.DataFrame:
@@ -55,7 +56,8 @@ class Validation:
         ]
         checks += [Issue(q.slide_id, "it is blurred") for q in self.quality if q.blurred]
         classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
-        lines = [f"{self.slides} slides from {self.patients} patients: {classes}."]
+        lines = [str(self.changes)] if self.changes.earlier else []
+        lines += [f"{self.slides} slides from {self.patients} patients: {classes}."]
         sides = [f"{side} {own['slides']} slides from {own['patients']} patients" for side, own in self.splits.items()]
         lines.append(f"The split: {'; '.join(sides)}.")
         leaving = [Issue(name, "the table has no usable row for it now") for name in self.leaving]
@@ -79,12 +81,7 @@ def validate(cohort: Cohort, by_patient: bool, unattended: bool = False) -> Vali
     rows = cohort.rows
     nothing = [Issue(None, "no row of the table has a slide, a patient and a label")]
     problems = cohort.questions + (find_problems(cohort, by_patient) if len(rows) else nothing)
-    if unattended and len(cohort.leaving) > max(_FEW_LEAVING, _SHARE_LEAVING * cohort.last_size):
-        shrunk = (
-            f"{len(cohort.leaving)} of the study's {cohort.last_size} slides have left the table, as when it is saved "
-            "in part. Restore the table or, if this is meant, run `slideops retrain` by hand once"
-        )
-        problems.insert(0, Issue(None, shrunk))
+    problems[:0] = [Issue(None, own) for own in cohort.changes.objections(cohort.other_column, unattended)]
     quality = [Quality.of(row.slide_id, row.info) for row in rows.itertuples() if row.info and row.info.has_pixels]
     classes = {name: int((rows.stratum == name).sum()) for name in cohort.strata}
     sides = {side: rows[rows.assigned == side] for side in (TRAIN, TEST, EXTERNAL)}
@@ -99,4 +96,5 @@ def validate(cohort: Cohort, by_patient: bool, unattended: bool = False) -> Vali
         splits={side: {"slides": len(own), "patients": own.patient_id.nunique()} for side, own in sides.items()},
         leaving=[slide.slide_id for slide in cohort.leaving],
         notes=cohort.notes,
+        changes=cohort.changes,
     )

@@ -24,13 +24,7 @@ class Calibration(Settings):
         cls, scores: Scores, labels: Integers, positive: int = -1, sensitivity: float | None = None
     ) -> "Calibration":
         temperature, intercepts = _likeliest(scores, labels)
-        offsets = np.zeros(scores.shape[1])
-        if sensitivity is not None and positive in labels:
-            margins = np.sort((2 * scores[:, positive] - scores.sum(axis=1))[labels == positive]) / temperature
-            # A new positive case falls below the k-th lowest of n with a chance of k / (n + 1).
-            lowest_kept = max(int((1 - sensitivity) * (len(margins) + 1) + 1e-9) - 1, 0)
-            # A target is a minimum: the threshold is never raised to miss cases that the model would have found.
-            offsets[positive] = max(1e-6 - margins[lowest_kept], 0)
+        offsets = offsets_for(scores / temperature, labels, positive, sensitivity)
         return cls(temperature=temperature, intercepts=tuple(intercepts), offsets=tuple(offsets))
 
     def probabilities(self, scores: Scores) -> Floats:
@@ -39,6 +33,18 @@ class Calibration(Settings):
     def support(self, scores: Scores) -> Floats:
         """Return the probabilities, were the classes equally common. The largest is the call."""
         return np.asarray(softmax(scores / self.temperature + self.offsets, axis=-1))
+
+
+def offsets_for(scaled: Scores, labels: Integers, positive: int, sensitivity: float | None) -> Floats:
+    """Return what to add to these scores, which have their temperature, for the call to reach that sensitivity."""
+    offsets = np.zeros(scaled.shape[1])
+    if sensitivity is not None and positive in labels:
+        margins = np.sort((2 * scaled[:, positive] - scaled.sum(axis=1))[labels == positive])
+        # A new positive case falls below the k-th lowest of n with a chance of k / (n + 1).
+        lowest_kept = max(int((1 - sensitivity) * (len(margins) + 1) + 1e-9) - 1, 0)
+        # A target is a minimum: the threshold is never raised to miss cases that the model would have found.
+        offsets[positive] = max(1e-6 - margins[lowest_kept], 0)
+    return offsets
 
 
 def balanced_fit(scores: Scores, labels: Integers) -> tuple[float, float]:

@@ -110,6 +110,13 @@ def auroc(positive: NDArray[np.bool_], scores: Floats, weights: Floats) -> Float
     return np.asarray((above * (below.cumsum(-1) - below / 2)).sum(-1) / (above.sum(-1) * below.sum(-1)))
 
 
+def brier_scores(predictions: Predictions) -> Floats:
+    """Return each case's squared error, from 0 to 1. A case with no answer has the worst."""
+    truth = np.eye(len(predictions.classes))[predictions.labels]
+    errors = ((predictions.probabilities - truth) ** 2).sum(axis=1) / 2
+    return np.where(predictions.calls < len(predictions.classes), errors, 1)
+
+
 def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) -> Floats:
     """For each class, return the mean gap between its probability and how often it is the label, over equal bins."""
     binned = np.minimum(probabilities * bins, bins - 1).astype(int)

@@ -1,44 +1,106 @@
 """These are the rules of promotion. Every test takes whole patients, and the comparison is paired."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from .metrics import Floats, Predictions, Verdict
 
-BETTER_P = 0.12  # one-sided: an equal challenger is promoted at most this often
-WORSE_P = 0.05  # for a class's loss of sensitivity
 CHANCE_P = 0.01
+WORSE_P = 0.05  # for a loss that blocks a challenger whatever else it gains
+_HARDER_P = 0.02
+FEWEST_PATIENTS = 4
+# On the patients whom the champion learnt from, a challenger may be behind by this many standard errors.
+_SLACK = 0.75
+_SLACK_IF_OUTDATED = 2.5
+_SLACK_IF_DISPUTED = -1.0  # it must be ahead
+_FEW_OVERRULED = 0.1  # of the champion's training cases
 _ONE_SIDED = {"alternative": "greater", "n_resamples": 4999, "vectorized": True, "batch": 500}
 
 
-def beats_champion(challenger: Predictions, champion: Predictions, margin: float) -> Verdict:
-    """Both must be on the same cases. The measure is balanced accuracy."""
-    labels = challenger.labels
-    patients = np.unique(challenger.patients, return_inverse=True)[1]
+@dataclass(frozen=True)
+class Paired:
+    """These are two models' answers on the same cases. Each answer comes from a fit that did not see its patient."""
+
+    challenger: Predictions
+    champion: Predictions
+    established: NDArray[np.bool_]  # the champion learnt from these cases, under the labels that they still have
+    overruled: NDArray[np.bool_]  # it learnt from these under other labels
+    held_out: NDArray[np.bool_]  # these were scored by the two models themselves, and not out of fold
+    outdated: bool = False  # the champion also learnt from labels that have since been changed or withdrawn
+
+    @property
+    def disputed(self) -> bool:
+        """Many labels have changed, and not as corrections do, which mostly agree with the out-of-fold calls."""
+        many = self.overruled.sum() > max(FEWEST_PATIENTS, _FEW_OVERRULED * (self.overruled | self.established).sum())
+        agreed = (self.champion.calls == self.champion.labels)[self.overruled]
+        return bool(many and agreed.mean() < 0.5 and self.established.sum() > self.overruled.sum() / 2)
+
+
+def beats_champion(paired: Paired, errors: Callable[[Predictions], Floats], measure: str) -> Verdict:
+    """The better model has the lower `errors` over all the cases.
+
+    A model that has learnt a damaged batch can win on that batch, so it must hold its own on the established cases.
+    """
+    patients = paired.challenger.patients
     count = len(set(patients))
-    if 0.5**count > BETTER_P:
-        return Verdict(False, f"{count} held-out patient(s) are too few to tell two models apart", {"patients": count})
-    present = np.unique(labels)
-    gained = (challenger.calls == labels).astype(float) - (champion.calls == labels)
-    gains = np.zeros((count, len(challenger.classes)))  # each patient's part in the change of each sensitivity
-    np.add.at(gains, (patients, labels), gained / np.bincount(labels)[labels])
-    overall = gains[:, present].mean(axis=1)
-    gain, p = float(overall.sum()), _sign_flip_p(overall)
-    differing = int(np.count_nonzero(overall))
-    evidence = {"patients": count, "patients_that_differ": differing, "gain": gain, "p": p}
-    change = f"balanced accuracy {100 * gain:+.1f} points on {count} held-out patients (p = {p:.3f})"
-    for index in present:
-        name = challenger.classes[index]
-        loss = -gains[:, index].sum()
-        evidence[f"sensitivity_change/{name}"] = -loss
-        if loss > margin + 1e-9 and _sign_flip_p(-gains[:, index]) <= WORSE_P:
-            return Verdict(False, f"sensitivity for {name} falls by {100 * loss:.1f} points; {change}", evidence)
-    if p <= BETTER_P:
-        return Verdict(True, f"it beats the champion: {change}", evidence)
-    if 0.5**differing > BETTER_P:
-        differ = f"they differ on {differing} of {count}"
-        return Verdict(False, f"held-out patients are too few to tell the two models apart: {differ}", evidence)
-    return Verdict(False, f"it does not beat the champion: {change}", evidence)
+    if count < FEWEST_PATIENTS:
+        return Verdict(paired.outdated, f"{count} patient(s) are too few to tell two models apart", {"patients": count})
+    ours, theirs = errors(paired.challenger), errors(paired.champion)
+    gains = theirs - ours
+    evidence = {"patients": count, "error": ours.mean(), "champion_error": theirs.mean(), "gain": gains.mean()}
+    evidence = {name: float(value) for name, value in evidence.items()}
+
+    def finding(rows: NDArray[np.bool_], whom: str) -> str:
+        figures = f"{ours[rows].mean():.3f} against the champion's {theirs[rows].mean():.3f}"
+        return f"its {measure}, where lower is better, is {figures} on {len(set(patients[rows]))} {whom}"
+
+    overall = finding(np.ones(len(gains), bool), "patients")
+    if not paired.outdated and gains.mean() <= 1e-9:
+        return Verdict(False, f"it does not beat the champion: {overall}", evidence)
+    in_doubt = paired.disputed or _new_cases_defeat_both(paired, ours, theirs)
+    slack = _SLACK_IF_DISPUTED if in_doubt else _SLACK_IF_OUTDATED if paired.outdated else _SLACK
+    if _standard_errors(_by_patient(gains, patients, paired.established)) < -slack:
+        earlier = finding(paired.established, "earlier patients")
+        return Verdict(False, f"the newest labels or slides may be faulty: {earlier}", evidence)
+    if _sign_flip_p(_by_patient(-gains, patients, paired.held_out)) <= CHANCE_P:
+        return Verdict(False, f"it is clearly worse: {finding(paired.held_out, 'held-out patients')}", evidence)
+    return Verdict(True, overall if paired.outdated else f"it beats the champion: {overall}", evidence)
+
+
+def lost_sensitivity(paired: Paired, margin: float) -> str:
+    """Describe a class that the challenger surely misses more often, by more than the margin, if there is one."""
+    labels = paired.challenger.labels
+    missed = (paired.champion.calls == labels).astype(float) - (paired.challenger.calls == labels)
+    for index in np.unique(labels):
+        loss = missed[labels == index].mean()
+        if (
+            loss > margin + 1e-9
+            and _sign_flip_p(_by_patient(missed, paired.challenger.patients, labels == index)) <= WORSE_P
+        ):
+            return f"sensitivity for {paired.challenger.classes[index]} falls by {100 * loss:.1f} points"
+    return ""
+
+
+def _new_cases_defeat_both(paired: Paired, ours: Floats, theirs: Floats) -> bool:
+    """A new scanner or hospital may defeat the champion, but a challenger can learn it. Faulty cases defeat both."""
+    new = ~(paired.established | paired.overruled | paired.held_out)
+    if min(new.sum(), paired.established.sum()) < FEWEST_PATIENTS or not np.ptp(theirs):
+        return False
+    harder = stats.ttest_ind(theirs[new], theirs[paired.established], alternative="greater").pvalue <= _HARDER_P
+    return bool(harder and ours[new].mean() > ours[paired.established].mean())
+
+
+def _by_patient(values: Floats, patients: NDArray[np.str_], rows: NDArray[np.bool_]) -> Floats:
+    return np.bincount(np.unique(patients[rows], return_inverse=True)[1], values[rows]).astype(float)
+
+
+def _standard_errors(gains: Floats) -> float:
+    """Return how many the total lies above zero."""
+    return float(gains.sum() / max(np.linalg.norm(gains), 1e-9))
 
 
 def beats_chance(predictions: Predictions, source: str) -> Verdict:

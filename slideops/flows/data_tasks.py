@@ -59,8 +59,12 @@ def validate_cohort(study: Study, scheduled: bool = False) -> tuple[Cohort, vali
         if settle_seconds and table.exists():
             time.sleep(min(max(table.stat().st_ctime + settle_seconds - time.time(), 0), settle_seconds))
     cohort = step(assemble, study, settle_seconds)
-    result = step(validation.validate, cohort, study.settings.by_patient, scheduled)
+    return cohort, step(validate, cohort, study.settings.by_patient, scheduled)
+
+
+def validate(cohort: Cohort, by_patient: bool, scheduled: bool) -> validation.Validation:
+    result = validation.validate(cohort, by_patient, scheduled)
     publish("validation", f"Validation {'passed' if result.ok else 'failed'}", result.lines())
     if not result.ok:
         raise InvalidCohortError(result)
-    return cohort, result
+    return result

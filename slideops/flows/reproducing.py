@@ -6,10 +6,12 @@ import numpy as np
 from ..cohort.dataset import Dataset
 from ..cohort.file_index import FileIndex
 from ..cohort.study import Study
+from ..cohort.versioning.forgotten import successor
 from ..cohort.versioning.versions import export_version
 from ..models.artifacts import OUT_OF_FOLD, PLAN, read_table
 from ..services.cluster import Cluster
 from ..services.registry import Registry
+from ..serving.promotion.restating import RESTATES
 from ..training.plan import Plan
 from .model_tasks import embed, search_and_register
 from .steps import step, study_flow
@@ -31,7 +33,9 @@ def reproduce(folder: Path, version: str) -> Reproduced:
     study = Study.open(folder)
     registry = Registry(study)
     original = registry.version(version)
+    original = registry.version(original.tags[RESTATES]) if RESTATES in original.tags else original
     plan = Plan.read(registry.artifact(original, PLAN))
+    plan = plan.model_copy(update={"dataset_version": successor(study, plan.dataset_version)})
     with study.exclusive(), Cluster(study) as cluster:
         data = step(export_version, study, plan.dataset_version)
         dataset = Dataset.read(data, plan.dataset_version, FileIndex(study.shared), study.lab)

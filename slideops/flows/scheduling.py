@@ -32,7 +32,7 @@ def serve_schedules(study: Study, port: int) -> None:
         password = f" Its password is the whole line in {study.work / 'prefect/password'}." if server.password else ""
         log.info(f"Prefect is at {redacted(server.url).removesuffix('/api')}.{password} Ctrl-C stops the schedule.")
         command = [sys.executable, "-P", "-m", __name__, str(study.root)]
-        serve(study, server, {name: cron for name, (cron, _) in times.items()}, command)
+        serve(study, server, {name: times[name][0] if name in times else "" for name in (RETRAIN, SCORE)}, command)
 
 
 def timetable(study: Study) -> dict[str, tuple[str, datetime]]:

@@ -1,8 +1,9 @@
 """Each training run keeps its plan among its artifacts, and its out-of-fold predictions as tables."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -25,11 +26,25 @@ def predictions_table(
         "patient_id": list(map(marker.patient, predictions.patients)),
         "site": [case.site for case in cases],
         "fold": folds,
+    }
+    return with_answers(pd.DataFrame(columns), target, predictions)
+
+
+def with_answers(cases: pd.DataFrame, target: Target, predictions: Predictions) -> str:
+    answers: dict[str, Any] = {
         "label": list(map(target.decode, predictions.labels)),
         "prediction": list(map(target.decode, predictions.calls)),
     }
-    columns |= {f"p_{name}": own for name, own in zip(target.classes, predictions.probabilities.T, strict=True)}
-    return str(pd.DataFrame(columns).sort_values("case").to_json(orient="split", index=False))
+    answers |= {f"p_{name}": own for name, own in zip(target.classes, predictions.probabilities.T, strict=True)}
+    return as_text(cases[["case", "patient_id", "site", "fold"]].assign(**answers).sort_values("case"))
+
+
+def as_text(table: pd.DataFrame) -> str:
+    return str(table.to_json(orient="split", index=False))
+
+
+def odds_in(row: Mapping[str, Any]) -> dict[str, float]:
+    return {key[2:]: row[key] for key in row if key.startswith("p_")}
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -38,5 +53,5 @@ def read_table(path: Path) -> pd.DataFrame:
 
 def read_predictions(path: Path, target: Target) -> Predictions:
     table = read_table(path)
-    odds = [{key[2:]: row[key] for key in row if key.startswith("p_")} for row in table.to_dict("records")]
+    odds = list(map(odds_in, table.to_dict("records")))
     return target.predictions(table.label, table.prediction, odds, table.patient_id)

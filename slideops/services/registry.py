@@ -23,6 +23,11 @@ from .addresses import artifact_store, folder_uri, local_path, mlflow_uri, sqlit
 
 CHAMPION = "champion"
 MODEL_FOLDER, CARD = "model", "model_card.html"  # among a run's artifacts
+HIDDEN = "mlflow.slideops."  # MLflow's pages show no tag that begins so
+_ABOUT = (
+    "These are the models of the slideops study {name}. The one with the alias `champion` is in service. "
+    "The tags record each decision, and `slideops models` gives them in full."
+)
 _STUDY_ID, _ARTIFACTS = "study_id", "artifacts"  # an experiment's tags
 _LOCATION = "location"
 _PATHS = {
@@ -92,11 +97,34 @@ class Registry:
         """The files go first, so that no version ever lacks them."""
         self.client.log_artifacts(run_id, str(folder), MODEL_FOLDER)
         if self.model is None:
-            self.client.create_registered_model(self.name)
+            self.client.create_registered_model(self.name, description=_ABOUT.format(name=self.name))
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{MODEL_FOLDER}"
         if stored := local_path(source):
             flush(stored.parent)
         return self.client.create_model_version(self.name, source, run_id, tags)
+
+    def describe(self, number: str, text: str) -> None:
+        """Replace what slideops last wrote in a version's description, and keep what people have typed there."""
+        version = self.version(str(number))
+        present = version.description or ""
+        written = version.tags.get(f"{HIDDEN}description")
+        described = present.replace(written, text) if written and present else f"{text}\n\n{present}".strip()
+        self.client.update_model_version(self.name, version.version, described)
+        self.client.set_model_version_tag(self.name, version.version, f"{HIDDEN}description", text)
+
+    def is_active(self, run_id: str) -> bool:
+        """MLflow keeps the files of a run that someone has deleted, and takes no more figures for it."""
+        return bool(self.client.get_run(run_id).info.lifecycle_stage == "active")
+
+    def has_files(self, version: ModelVersion) -> bool:
+        stored = local_path(str(version.source))
+        return stored is None or stored.exists()
+
+    def end_abandoned_runs(self) -> None:
+        """The caller holds the study's lock, so any of its runs that still claims to be running was killed."""
+        unfinished = f"attributes.status = 'RUNNING' and tags.origin = '{self.origin}'"
+        for killed in self.client.search_runs([self.experiment], unfinished):
+            self.client.set_terminated(killed.info.run_id, "KILLED")
 
     def model_folder(self, version: ModelVersion) -> Path:
         return self.artifact(version, MODEL_FOLDER)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from ..cohort.dataset import versioned_slides
+from ..cohort.dataset import Entry, versioned_slides
 from ..cohort.file_index import FileIndex
 from ..cohort.study import Study
 from ..cohort.versioning.versions import secret_of
@@ -14,7 +14,7 @@ from ..utils.names import name_key, patient_key
 from .registered_model import RegisteredModel
 
 
-class _Unkeyed(Marker):
+class Unkeyed(Marker):
     """These are the marks of a model of format 1."""
 
     def patient(self, patient_id: str) -> str:
@@ -22,6 +22,9 @@ class _Unkeyed(Marker):
 
     def slide(self, digest: str) -> str:
         return digest
+
+    def case(self, name: str) -> str:
+        return name
 
 
 class TrainingPatients:
@@ -48,10 +51,19 @@ class TrainingPatients:
         }
         return [marker.slide(digest) in self._marks or patient_key(patient) in seen for digest, patient in slides]
 
+    def mark_of_case(self, name: str) -> str | None:
+        return self._marker.case(name) if self._marker else None
+
+    def slides_missing_from(self, entries: Iterable[Entry], patients: int) -> int:
+        """Count its training slides that are not among these. `patients` is how many it was trained on."""
+        if not (marker := self._marker):
+            return 0
+        return len(self._marks - {marker.check, *(marker.slide(entry.slide.digest) for entry in entries)}) - patients
+
     @cached_property
     def _marker(self) -> Marker | None:
         if self._marks and self._manifest["format_version"] == 1:
-            return _Unkeyed(b"")
+            return Unkeyed(b"")
         if not (self._marks and self._study):  # an exported model has none
             return None
         try:

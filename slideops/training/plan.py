@@ -87,7 +87,10 @@ class Plan(Settings):
     def key(self, failed: Iterable[str]) -> str:
         """It is equal for two runs that would train the same model."""
         paths: Any = {"encoder": True, "views": {"__all__": {"encoder"}}}
-        plan = self.model_dump(exclude={"recipe": {"description": True, "features": paths}})
+        plan = self.model_dump(exclude={"recipe": {"description": True, "features": paths}, "target": True})
+        # The target's other settings reach a trained model as it is. Only some methods learn the order of the classes.
+        learnt = (self.target.classes, self.target.ordered) if METHODS[self.recipe.method].fine_tunes else None
+        plan["target"] = [self.target.kind, learnt]
         configs = [encoder.config for encoder in self.encoders().values()]
         return digest_of(plan, configs, sorted(failed), VERSION, PREPROCESSING_VERSION)
 

@@ -89,6 +89,7 @@ def run_on_tune(halving: SuccessiveHalving, cluster: Cluster) -> None:
             callbacks=[_Keeper(halving), JsonLoggerCallback()],
             failure_config=tune.FailureConfig(_RETRIES) if cluster.address else tune.FailureConfig(fail_fast=True),
             verbose=0,
+            progress_reporter=tune.CLIReporter(),  # a notebook's would show an empty box
         ),
     )
     with plain_errors(), environment(_QUIET):

@@ -15,7 +15,7 @@ from ..version import code_version
 from .final_model import FinalModel
 from .plan import Plan
 from .successive_halving import SuccessiveHalving
-from .tracking import Run
+from .tracking import RANKED_BY, Run
 from .trial import Job, Trial, fit_trial
 
 
@@ -27,10 +27,16 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
     run.log_text(PLAN, plan.model_dump_json(indent=2))
     trials = search(job, plan.recipe.candidates, folder / digest_of(code_version()), cluster)
     names = _names(trials)
-    for name, trial in zip(names, trials, strict=True):
-        run.log_trial(name, job, trial, shared)
-
-    final = FinalModel.of(job, trials, plan.recipe.committee)
+    weights: dict[int, float] = {}
+    try:
+        final = FinalModel.of(job, trials, plan.recipe.committee)
+        weights = {index: weight / sum(final.ensemble.values()) for index, weight in final.ensemble.items()}
+    finally:  # even where every trial diverged
+        ranking = sorted(range(len(trials)), key=lambda index: (trials[index].short, job.loss(trials[index].scores)))
+        for rank, index in enumerate(ranking, 1):
+            run.log_trial(names[index], job, trials[index], shared, rank, weights.get(index, 0))
+    joined = "; ".join(f"{names[index]} ({weight:.0%})" for index, weight in weights.items())
+    run.note(f"The {len(trials)} trial(s) were ranked by {RANKED_BY}. The model joins: {joined}.")
     best = trials[next(iter(final.ensemble))]
     # A class's name need not be one that MLflow takes for a metric.
     errors = {f"cv_{name}": value for name, value in final.calibration_errors().items() if "/" not in name}

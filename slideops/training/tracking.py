@@ -16,6 +16,9 @@ from ..evaluation.metrics import Predictions, Scores, defined
 from ..services.registry import Registry
 from .trial import Job, Trial
 
+NOTE, SUMMARY = "mlflow.note.content", "summary.txt"
+RANKED_BY = "cv_loss, its out-of-fold loss, where lower is better"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -46,38 +49,59 @@ class Run:
         data = Dataset(self.registry.name, version, "dvc", '{"path": "data.dvc"}')
         self.registry.client.log_inputs(self.run_id, [DatasetInput(data)])
 
-    def log_trial(self, name: str, job: Job, trial: Trial, shared: Mapping[str, object]) -> None:
+    def log_trial(
+        self, name: str, job: Job, trial: Trial, shared: Mapping[str, object], rank: int, weight: float
+    ) -> None:
+        """`rank` is by its loss among all the search's trials, and `weight` is its share of the model."""
+        fate = "It was trained in full and is not in the model."
+        if trial.diverged or trial.short:
+            fate = "It diverged." if trial.diverged else "It was stopped early, since others were ahead."
+        elif weight:
+            fate = f"It is in the model, with {weight:.0%} of the say."
+        summary = f"This trial ranks {rank} by {RANKED_BY}. {fate}"
         tags: dict[str, str] = {
             "stopped_early": str(trial.short).lower(),
             "diverged": str(trial.diverged).lower(),
+            "rank": str(rank),
+            "ranked_by": "cv_loss",
+            "in_model": f"{weight:.0%}" if weight else "no",
+            NOTE: summary,
             # Tags, since MLflow's comparison opens on a run's first metric, which should be a score.
             **{name: str(trial.results[name]) for name in ("node", "gpus", "seconds") if name in trial.results},
         }
-        with self.child(name, tags) as child:
-            child.log({**shared, **trial.params})
-            for step, scores in enumerate(takewhile(lambda own: np.isfinite(own).all(), trial.history), 1):
-                child.log_scores(job, scores, step=step)
-            if trial.usable:
-                child.log_figures(job, job.predictions(trial.scores))
+        ended = int(trial.folder.stat().st_mtime * 1000)
+        started = ended - int(trial.results["seconds"] * 1000)
+        child = self._start(f"{name} (stopped early)" if trial.short else name, tags, started)
+        child.log({**shared, **trial.params})
+        for step, scores in enumerate(takewhile(lambda own: np.isfinite(own).all(), trial.history), 1):
+            child.log_scores(job, scores, step=step)
+        child.log_text(SUMMARY, summary)  # MLflow's comparison fails on a run that has no artifact
+        if weight:
+            child.log_figures(job, job.predictions(trial.scores))
+        status = "FAILED" if trial.diverged else "KILLED" if trial.short else "FINISHED"
+        self.registry.client.set_terminated(child.run_id, status, ended)
+
+    def note(self, text: str) -> None:
+        self.registry.client.set_tag(self.run_id, NOTE, text)
+        self.log_text(SUMMARY, text)
 
     @contextmanager
-    def child(self, name: str, tags: Mapping[str, str] = {}) -> Iterator["Run"]:
+    def child(self, name: str) -> Iterator["Run"]:
+        with _ending(self._start(name, {})) as child:
+            yield child
+
+    def _start(self, name: str, tags: Mapping[str, str], started: int | None = None) -> "Run":
         client = self.registry.client
         experiment = client.get_run(self.run_id).info.experiment_id
-        run = client.create_run(
-            experiment, tags={**tags, "mlflow.parentRunId": self.run_id, "origin": self.registry.origin}, run_name=name
-        )
-        with _ending(Run(self.registry, run.info.run_id)) as child:
-            yield child
+        family = {"mlflow.parentRunId": self.run_id, "origin": self.registry.origin}
+        return Run(self.registry, client.create_run(experiment, started, {**tags, **family}, name).info.run_id)
 
 
 @contextmanager
 def parent_run(registry: Registry, name: str) -> Iterator[Run]:
-    """The caller holds the study's lock, so any of its runs that still claims to be running was killed."""
+    """The caller holds the study's lock."""
     client = registry.client
-    unfinished = f"attributes.status = 'RUNNING' and tags.origin = '{registry.origin}'"
-    for killed in client.search_runs([registry.experiment], unfinished):
-        client.set_terminated(killed.info.run_id, "KILLED")
+    registry.end_abandoned_runs()
     # Under `mlflow run`, the run that it started is the parent, if this registry holds it.
     run_id = os.environ.pop("MLFLOW_RUN_ID", "")
     if run_id and _holds(client, run_id):
@@ -100,5 +124,8 @@ def _ending(run: Run) -> Iterator[Run]:
     try:
         yield run
         status = "FINISHED"
+    except KeyboardInterrupt:
+        status = "KILLED"
+        raise
     finally:
         run.registry.client.set_terminated(run.run_id, status)

@@ -46,7 +46,7 @@ class Amount(Target):
     def predict(self, scores): return scores[:, 0].copy(), scores[:, :0]
     def shown(self, scores): return Shown(self.decode(scores[0]), {})
     def beats_chance(self, predictions, source): return Verdict(bool(self.measure(predictions)["mae"] < 0.9), "near")
-    def beats_champion(self, challenger, champion, margin): return Verdict(False, "it is no nearer")
+    def beats_champion(self, paired, margin): return Verdict(False, "it is no nearer")
 
     def measure(self, predictions, weights=None):
         weights = np.ones(len(predictions.labels)) if weights is None else weights

@@ -1,5 +1,6 @@
 """Metrics, folds, splits, calibration and the gate, on arrays."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -16,7 +17,7 @@ from slideops.cohort.splits import assign_splits
 from slideops.evaluation.calibration import Calibration
 from slideops.evaluation.intervals import bootstrap, interval, intervals
 from slideops.evaluation.metrics import Predictions, calibration_errors, summary, why_undefined
-from slideops.evaluation.significance import beats_champion, beats_chance
+from slideops.evaluation.significance import Paired, beats_chance
 from slideops.features.settings import FeatureSettings
 from slideops.models.method import Case, Context
 from slideops.models.targets.class_names import arrange_classes
@@ -203,37 +204,76 @@ def test_an_ensemble_joins_what_is_complementary_and_leaves_out_noise(tmp_path):
     assert set(final_model(tmp_path, [np.full((600, 2), np.nan), *candidates], labels).ensemble) == {2, 3}
 
 
-def promotion_rate(gain, trials=1000):
-    """100 patients in two equal classes, a champion of accuracy 0.8, and models that disagree on a fifth."""
-    rng, labels = np.random.default_rng(0), np.tile([0, 1], 50)
-    only_challenger, only_champion = 0.1 + gain / 2, 0.1 - gain / 2
-    shares = [0.8 - only_champion, only_champion, only_challenger, 0.2 - only_challenger]
-    promoted = 0
-    for kind in rng.choice(4, (trials, 100), p=shares):
-        challenger, champion = (np.where(np.isin(kind, right), labels, 1 - labels) for right in ([0, 2], [0, 1]))
-        promoted += beats_champion(outcomes(labels, challenger), outcomes(labels, champion), 0.05).promote
-    return promoted / trials
+def judged(challenger, champion, margin=0.05, established=0, overruled=0):
+    """The champion learnt from the first cases, and from the next few under other labels."""
+    index = np.arange(len(champion.labels))
+    learnt = index < established + overruled
+    paired = Paired(challenger, champion, index < established, learnt & (index >= established), ~learnt, overruled > 0)
+    return Classes(classes=("a", "b")).beats_champion(paired, margin)
 
 
-@pytest.mark.parametrize(("gain", "least", "most"), [(-0.05, 0, 0.02), (0, 0, 0.12), (0.10, 0.75, 1)])
-def test_how_often_a_challenger_is_promoted(gain, least, most):
-    assert least <= promotion_rate(gain) <= most
+def answers(labels, signal, noise):
+    """They are calibrated, and right in 80% of cases at a signal of 0.84."""
+    odds = 1 / (1 + np.exp(-2 * signal * (signal * (2 * labels - 1) + noise)))
+    return outcomes(labels, (odds > 0.5).astype(int), np.column_stack([1 - odds, odds]))
+
+
+@pytest.mark.parametrize(("signal", "least", "most"), [(0.67, 0, 0.02), (1.04, 0.95, 1)])
+def test_how_often_a_challenger_five_points_worse_or_better_is_promoted(signal, least, most):
+    rng, labels, promoted = np.random.default_rng(0), np.tile([0, 1], 150), []
+    for shared, *own in rng.normal(size=(100, 3, 300)):
+        ours, theirs = (0.95 * shared + 0.31 * noise for noise in own)
+        promoted.append(judged(answers(labels, signal, ours), answers(labels, 0.84, theirs), established=230).promote)
+    assert least <= np.mean(promoted) <= most
+
+
+def test_a_model_that_wins_only_on_a_damaged_batch_is_refused():
+    rng, truth = np.random.default_rng(0), np.tile([0, 1], 150)
+    labels = np.r_[truth[:100], rng.permutation(truth[100:])]
+    noise = rng.normal(size=300)
+    hedging, sound = (replace(answers(truth, signal, noise), labels=labels) for signal in (0.5, 1.5))
+    verdict = judged(hedging, sound, established=80)
+    assert (verdict.promote, verdict.evidence["gain"] > 0) == (False, True)
+    assert "may be faulty" in verdict.reason
+
+
+def test_an_equal_model_replaces_one_whose_labels_were_corrected_but_not_if_they_were_spoilt():
+    truth = np.tile([0, 1], 100)
+    same = answers(truth, 1.5, np.random.default_rng(0).normal(size=200))
+    assert not judged(same, same, established=160).promote
+    assert judged(same, same, established=120, overruled=40).promote
+    spoilt = replace(same, labels=np.where((np.arange(200) // 40) == 3, 1 - truth, truth))
+    assert not judged(spoilt, spoilt, established=120, overruled=40).promote
 
 
 def test_a_loss_of_sensitivity_blocks_a_model_that_is_better_overall():
     labels = np.repeat([0, 1], 100)
     champion, challenger = labels.copy(), labels.copy()
     champion[:40], challenger[100:110] = 1, 0
-    verdict = beats_champion(outcomes(labels, challenger), outcomes(labels, champion), 0.05)
+    verdict = judged(outcomes(labels, challenger), outcomes(labels, champion), 0.05)
     assert not verdict.promote
     assert "sensitivity for b falls by 10.0 points" in verdict.reason
-    assert beats_champion(outcomes(labels, challenger), outcomes(labels, champion), 0.15).promote
+    assert judged(outcomes(labels, challenger), outcomes(labels, champion), 0.15).promote
 
 
 def test_many_slides_of_few_patients_are_not_evidence():
     labels = np.tile([0, 1], 30)
     three = [outcomes(labels, calls, patients=np.arange(60) % 3) for calls in (labels, 1 - labels)]
-    assert "too few" in beats_champion(*three, 0.05).reason
-    assert beats_champion(outcomes(labels, labels), outcomes(labels, 1 - labels), 0.05).promote
+    assert "too few" in judged(*three, 0.05).reason
+    assert judged(outcomes(labels, labels), outcomes(labels, 1 - labels), 0.05).promote
     assert not beats_chance(outcomes(labels, labels, patients=np.arange(60) % 4), "four patients").promote
     assert beats_chance(outcomes(labels, labels), "sixty patients").promote
+
+
+@given(st.permutations("abc"), st.permutations("abc"), seeds)
+def test_classes_can_be_put_in_another_order_without_changing_any_answer(first, second, seed):
+    rng = np.random.default_rng(seed)
+    labels, scores = np.arange(30) % 3, rng.normal(size=(30, 3))
+    trained = target = Classes(classes=tuple("abc")).calibrated(scores + np.eye(3)[labels], labels)
+    predictions = Predictions(trained.classes, labels, *trained.predict(scores), labels.astype(str))
+    for order in (first, second):
+        target, predictions = target.restated(Classes(classes=order), predictions, np.arange(30) // 10)
+    before, after = trained.shown(scores[0]), target.shown(scores[0])
+    assert (after.prediction, after.probabilities) == (before.prediction, pytest.approx(before.probabilities))
+    assert np.array_equal(predictions.calls, target.predict(scores)[0])
+    assert "abc"[after.heat_output] != second[0]

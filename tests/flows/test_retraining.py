@@ -103,6 +103,18 @@ def test_a_search_stops_poor_trials_and_records_every_one_alike(trained):
     )
     curves = {len(client.get_metric_history(c.info.run_id, "cv_loss")): c.data.tags["stopped_early"] for c in children}
     assert curves == {2: "true", 6: "false"}
+    assert {(c.data.tags["stopped_early"], c.info.status) for c in children} == {
+        ("true", "KILLED"),
+        ("false", "FINISHED"),
+    }
+    assert sorted(int(child.data.tags["rank"]) for child in children) == list(range(1, 10))
+    joined = [child.info.run_name for child in children if child.data.tags["in_model"] != "no"]
+    assert sorted(joined) == sorted(parent.data.params["committee"].split("; "))
+    for child in children:
+        assert child.info.end_time - child.info.start_time == pytest.approx(
+            1000 * float(child.data.tags["seconds"]), abs=2
+        )
+        assert "summary.txt" in {artifact.path for artifact in client.list_artifacts(child.info.run_id)}
     assert {"cv_confusion_matrix.png", "cv_roc.png", "model", "model_card.html"} <= {
         a.path for a in client.list_artifacts(result.run_id)
     }

@@ -13,6 +13,7 @@ from running import free_ports, listening, slideops
 from slideops.cohort.study import Study
 from slideops.errors import SlideopsError
 from slideops.flows.scheduling import timetable
+from slideops.services.registry import Registry
 from slideops.serving.scoring.inbox import Inbox
 
 EVERY_MINUTE, YEARLY = "* * * * *", "0 0 1 7 *"
@@ -93,6 +94,16 @@ def test_a_schedule_retrains_scores_each_slide_once_and_reports_failure(trained,
         assert (webhook[0]["flow"], prefect.state(webhook[0]["run_id"])) == ("retrain", "FAILED")
         assert "lost" in prefect.artifacts(webhook[0]["run_id"])["validation"]
         assert "lost" not in str(webhook)
+        assert "Version 2 " in str(logs)
+        of_the_run = {"flow_run_id": {"any_": [webhook[0]["run_id"]]}}
+        steps = {
+            own["name"].partition("-")[0]: own["state_type"] for own in prefect.find("task_runs", task_runs=of_the_run)
+        }
+        assert steps["validate"] == "FAILED"
+        assert (
+            max(len(line) for own in prefect.find("logs", logs=of_the_run) for line in own["message"].splitlines())
+            < 600
+        )
 
         ended = [r for flow in ("retrain", "score-inbox") for r in prefect.runs(flow, "COMPLETED", "FAILED")]
         spans = sorted((r["start_time"], r["end_time"]) for r in ended)
@@ -129,6 +140,43 @@ def test_on_a_named_server_the_inbox_waits_for_a_champion_and_stopping_pauses(
     assert not (study / "results").exists()
     assert prefect.deployment("score-inbox")["paused"]
     assert prefect.runs("score-inbox", "SCHEDULED") == []
+
+
+def test_runs_and_deployments_follow_what_people_do_in_prefect(quick, prefect_server, tmp_path):
+    study, prefect = quick.study, Prefect(prefect_server.url, prefect_server.password)
+    endless = {"default": {"params": {"steps": 10**9}, "search": []}}
+    crons = {"retrain": YEARLY, "score": YEARLY, "inbox": str(quick.lab / "features"), "settle_seconds": 0}
+    configure(study, name="paged", recipes=endless, schedule=crons)
+    registry = Registry(Study.open(study))
+
+    def searches():
+        return [run.info.status for run in registry.client.search_runs([registry.experiment])]
+
+    def deployment(flow="retrain"):
+        return prefect.deployment(flow, "paged")
+
+    def move(run_id, state):
+        prefect.http.post(f"/flow_runs/{run_id}/set_state", json={"state": {"type": state}}).raise_for_status()
+
+    with slideops(tmp_path, "schedule", "--study", study) as schedule:
+        schedule.wait_until(lambda: "id" in deployment("score-inbox"))
+        run_id = prefect.http.post(f"/deployments/{deployment()['id']}/create_flow_run", json={}).json()["id"]
+        schedule.wait_until(lambda: searches() == ["RUNNING"], every=1)
+        move(run_id, "PAUSED")
+        schedule.wait_until(lambda: searches() == ["KILLED"], every=1)
+        assert prefect.state(run_id) == "PAUSED"
+        prefect.http.post(f"/flow_runs/{run_id}/resume").raise_for_status()
+        schedule.wait_until(lambda: searches() == ["RUNNING", "KILLED"], every=1)
+        prefect.http.delete(f"/flow_runs/{run_id}").raise_for_status()
+        schedule.wait_until(lambda: searches() == ["KILLED", "KILLED"], every=1)
+        prefect.http.post(f"/deployments/{deployment()['id']}/pause_deployment").raise_for_status()
+        schedule.press_ctrl_c()
+        assert schedule.finish() == 0
+
+    configure(study, schedule={"retrain": YEARLY})
+    with slideops(tmp_path, "schedule", "--study", study) as schedule:
+        schedule.wait_until(lambda: "id" not in deployment("score-inbox"))
+        assert (deployment()["paused"], "stays so" in schedule.output) == (True, True)
 
 
 @pytest.fixture

@@ -4,9 +4,10 @@
 DVC's own transfers pass over files that are missing or corrupt, so here each copy is checked where it should be.
 """
 
+import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -20,13 +21,15 @@ from dvc_data.hashfile.db import HashFileDB
 from dvc_data.hashfile.db.local import LocalHashFileDB
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.transfer import transfer
+from dvc_data.hashfile.tree import Tree
 from dvc_objects.errors import ObjectFormatError
 
 from ...errors import SlideopsError
-from ...utils.files import atomic_write, flush
+from ...utils.files import atomic_write, flush, remove
 from ...utils.logging import log
 from ..dataset import SLIDES
 from ..study import Study
+from .forgotten import rewritten
 
 _REMOTE = "study"
 
@@ -57,8 +60,8 @@ class Cache:
 
     def synchronise(self) -> None:
         """Give the remote and the cache each file that the other has, of every version that the cache lists."""
-        lists = self._intact(self._objects, {oid for oid in self._objects.all() if oid.endswith(".dir")})
-        files = {oid: set(self._files(oid.removesuffix(".dir")).values()) for oid in lists}
+        lists = {f"{version}.dir" for version in self._versions() - rewritten(self._study).keys()}
+        files = {oid: set(self.files(oid.removesuffix(".dir")).values()) for oid in lists}
         needed = set[str]().union(*files.values())
         here = self._intact(self._objects, needed)
         with self._remote() as remote:
@@ -81,20 +84,68 @@ class Cache:
         return Path(self._objects.oid_to_path(oid)).read_bytes()
 
     def export(self, version: str, folder: Path) -> None:
-        self._require(version, set(self._files(version).values()))
+        self._require(version, set(self.files(version).values()))
         tree = load(self._objects, HashInfo("md5", f"{version}.dir"))
         with atomic_write(folder) as partial:
             checkout(str(partial), self._repo.fs, tree, self._objects, state=self._repo.state)
             _unlink_tables(partial)
 
     def export_some(self, version: str, wanted: Callable[[PurePath], bool], folder: Path) -> None:
-        files = {name: oid for name, oid in self._files(version).items() if wanted(name)}
+        files = {name: oid for name, oid in self.files(version).items() if wanted(name)}
         self._require(version, set(files.values()))
         for name, oid in files.items():
             with atomic_write(folder / name) as partial:
                 shutil.copy2(self._objects.oid_to_path(oid), partial)
 
-    def _files(self, version: str) -> dict[PurePath, str]:
+    def obtainable(self, versions: Iterable[str]) -> set[str]:
+        """Return the cache's versions, once the remote has supplied any of these that it lacks."""
+        self._fetch({f"{version}.dir" for version in versions})
+        return self._versions()
+
+    def read(self, oid: str) -> bytes:
+        if not self._fetch({oid}):
+            raise SlideopsError("A table of an earlier data version is lost. Restore .dvc/cache from a backup.")
+        return Path(self._objects.oid_to_path(oid)).read_bytes()
+
+    def link(self, files: Mapping[PurePath, str], folder: Path) -> None:
+        """Make those of the files that can be had readable under their own names."""
+        here = self._fetch(set(files.values()))
+        folder.mkdir(parents=True)
+        for name, oid in files.items():
+            if oid in here:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).symlink_to(self._objects.oid_to_path(oid))
+
+    def add_bytes(self, content: bytes, suffix: str = "") -> str:
+        oid = hashlib.md5(content, usedforsecurity=False).hexdigest() + suffix
+        with atomic_write(Path(self._objects.oid_to_path(oid))) as partial:
+            partial.write_bytes(content)
+        return oid
+
+    def add_version(self, files: Mapping[PurePath, str]) -> str:
+        tree = Tree.from_list([{"relpath": name.as_posix(), "md5": oid} for name, oid in files.items()], "md5")
+        return self.add_bytes(tree.as_bytes(), ".dir").removesuffix(".dir")
+
+    def destroy_rewritten(self) -> None:
+        """Remove what only the rewritten versions hold. Their lists go last, so a killed run can be repeated."""
+        old = self._versions() & rewritten(self._study).keys()
+        kept = {oid for version in self._versions() - old for oid in self.files(version).values()}
+        doomed = sorted({oid for version in old for oid in self.files(version).values()} - kept)
+        doomed += [f"{version}.dir" for version in old]
+        if self._repo.config["core"].get("remote"):
+            with self._remote() as remote:
+                for oid in filter(self._intact(remote, set(doomed)).__contains__, doomed):
+                    remote.delete(oid)
+        # A run that was killed may have left files in the cache that no version lists.
+        unlisted = {oid for oid in self._objects.all() if not oid.endswith(".dir")} - kept
+        for oid in [*unlisted, *doomed]:
+            remove(Path(self._objects.oid_to_path(oid)))
+
+    def _versions(self) -> set[str]:
+        lists = self._intact(self._objects, {oid for oid in self._objects.all() if oid.endswith(".dir")})
+        return {oid.removesuffix(".dir") for oid in lists}
+
+    def files(self, version: str) -> dict[PurePath, str]:
         return {PurePath(entry["relpath"]): entry["md5"] for entry in json.loads(self.listing(version))}
 
     def _require(self, version: str, oids: set[str]) -> None:
@@ -102,7 +153,7 @@ class Cache:
             raise SlideopsError(self._lost(version, lost))
 
     def _lost(self, version: str, oids: set[str]) -> str:
-        names = sorted(str(name) for name, oid in self._files(version).items() if oid in oids)
+        names = sorted(str(name) for name, oid in self.files(version).items() if oid in oids)
         return (
             f"Data version {version} is not whole: {len(names)} file(s) are missing or damaged, with no good copy in "
             f"the DVC cache or remote: {', '.join(names[:10])}. Restore .dvc/cache or the remote from a backup."

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from ...utils.files import WORK_FOLDER, remove, sweep_partials, write_text
 from ...utils.logging import log
 from ..dataset import LABELS, belongs_to
 from ..study import SETTINGS_FILE, Study
+from .forgotten import REWRITTEN, successor
 
 POINTER = "data.dvc"
-_OWN_FILES = (SETTINGS_FILE, POINTER, ".gitignore", ".dvc/config", ".dvc/.gitignore")
+_OWN_FILES = (SETTINGS_FILE, POINTER, REWRITTEN, ".gitignore", ".dvc/config", ".dvc/.gitignore")
 
 
 def pinned_version(study: Study) -> str | None:
@@ -23,6 +25,14 @@ def pinned_version(study: Study) -> str | None:
     return (
         str(yaml.safe_load(pointer.read_bytes())["outs"][0]["md5"]).removesuffix(".dir") if pointer.exists() else None
     )
+
+
+def past_versions(study: Study) -> set[str]:
+    """Return every version that data.dvc has ever named."""
+    changes = (
+        _git(study, "log", "--all", "--patch", "--format=", "--", POINTER) if (study.root / ".git").exists() else ""
+    )
+    return set(re.findall(r"md5: (\w+)\.dir", changes)) | set(filter(None, [pinned_version(study)]))
 
 
 def data_lock(study: Study) -> BaseFileLock:
@@ -95,7 +105,9 @@ def export_slides(study: Study, version: str, names: set[str], folder: Path) -> 
     from .cache import opened
 
     with data_lock(study), opened(study) as cache:
-        cache.export_some(version, lambda path: len(path.parts) > 1 and belongs_to(path, names), folder)
+        cache.export_some(
+            successor(study, version), lambda path: len(path.parts) > 1 and belongs_to(path, names), folder
+        )
 
 
 def secret_of(study: Study, version: str) -> bytes:

@@ -8,6 +8,7 @@ from ...utils.names import label_key
 
 _NUMBER = re.compile(r"[<>≤≥~+-]? ?\d[\d.,]*(e[+-]?\d+)? ?(%|[a-zµμ]{1,6})?", re.IGNORECASE)
 _MANY_CLASSES = 10
+_MOSTLY = 0.9
 _HEALTHY = "normal|healthy|control"
 _CANCER = "(adeno)?carcinoma|cancer|malignant|malignancy|tumou?r|metastas[ie]s|metastatic"
 
@@ -79,6 +80,17 @@ def why_not_classes(labels: Iterable[str], stated: Iterable[str]) -> str:
         f"the label column holds {len(counts)} different {kind}. slideops predicts classes: name another column with "
         "--label-column, or group the values in a new one. If each is a class, list them all with --classes"
     )
+
+
+def renaming(labels: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """From each case's earlier and present label, find the classes that have only been given a new name."""
+    pairs = Counter(labels)
+    earlier, present = (Counter(pair[side] for pair in pairs.elements()) for side in (0, 1))
+    return {
+        old: new
+        for (old, new), count in pairs.items()
+        if old not in present and new not in earlier and count >= _MOSTLY * max(earlier[old], present[new])
+    }
 
 
 def _naturally(name: str) -> str:

@@ -1,15 +1,17 @@
 """This target is one of several classes, which may or may not be in order of severity."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
 from scipy.special import softmax
 
 from ...errors import SlideopsError
 from ...evaluation import intervals, metrics
-from ...evaluation.calibration import Calibration, balanced_fit
-from ...evaluation.metrics import Floats, Labels, Predictions, Scores, Verdict
+from ...evaluation.calibration import Calibration, balanced_fit, offsets_for
+from ...evaluation.metrics import Floats, Integers, Labels, Predictions, Scores, Verdict
 from ...utils.names import respelled
 from .class_names import arrange_classes, doubts_about_order, why_not_classes
 from .target import Shown, Target, TargetSettings
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import Tensor
 
+    from ...evaluation.significance import Paired
+
 
 class Classes(Target):
     kind: str = "class"
@@ -25,6 +29,8 @@ class Classes(Target):
     target_sensitivity: float | None = None
     review_below: float = 0.75
     calibration: Calibration = Calibration()
+    # If the classes were put in another order after training, this is the model's output for each.
+    sources: tuple[int, ...] = Field((), exclude_if=lambda own: not own)
 
     headline: ClassVar[tuple[str, ...]] = metrics.HEADLINE
 
@@ -61,6 +67,45 @@ class Classes(Target):
     def widened(self, labels: Sequence[str]) -> Self:
         return self.model_copy(update={"classes": tuple(dict.fromkeys([*self.classes, *sorted(labels)]))})
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        classes = tuple(names.get(name, name) for name in self.classes)
+        return self.model_copy(
+            update={"classes": classes, "positive_class": names.get(self.positive_class, self.positive_class)}
+        )
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        positive = self.positive_class if self.target_sensitivity else ""
+        chosen = {"review_below": self.review_below, "target_sensitivity": self.target_sensitivity}
+        return {"classes": self.classes, "ordered": self.ordered, "positive_class": positive} | chosen
+
+    def restated(self, like: Self, out_of_fold: Predictions, folds: Integers) -> tuple[Self, Predictions]:
+        order = [self.classes.index(name) for name in like.classes]
+        labels = np.argsort(order)[out_of_fold.labels]
+        probabilities = out_of_fold.probabilities[:, order]
+        intercepts = np.broadcast_to(self.calibration.intercepts, len(order))[order]
+        scaled = np.log(probabilities.clip(1e-12)) - intercepts
+
+        def offsets(rows: NDArray[np.bool_]) -> Floats:
+            return offsets_for(scaled[rows], labels[rows], like.encode(like.positive_class), like.target_sensitivity)
+
+        calls = np.empty_like(labels)
+        for own in (folds == fold for fold in np.unique(folds)):
+            calls[own] = (scaled[own] + offsets(~own)).argmax(axis=1)
+        changes = {"intercepts": tuple(intercepts.tolist()), "offsets": tuple(offsets(folds >= 0).tolist())}
+        sources = tuple(self._sources[index] for index in order)
+        trained = {
+            "calibration": self.calibration.model_copy(update=changes),
+            "sources": () if list(sources) == sorted(sources) else sources,
+        }
+        return like.model_copy(update=trained), Predictions(
+            like.classes, labels, calls, probabilities, out_of_fold.patients
+        )
+
+    @property
+    def _sources(self) -> list[int]:
+        return list(self.sources or range(self.outputs))
+
     @property
     def outputs(self) -> int:
         return len(self.classes)
@@ -82,6 +127,7 @@ class Classes(Target):
         return self.model_copy(update={"calibration": fitted})
 
     def predict(self, scores: Scores) -> tuple[Labels, Floats]:
+        scores = scores[:, self._sources]
         return self.calibration.support(scores).argmax(axis=1), self.calibration.probabilities(scores)
 
     def calibration_errors(self, scores: Scores, calibrated: Predictions) -> dict[str, float]:
@@ -107,10 +153,13 @@ class Classes(Target):
 
         return {"confusion_matrix": confusion_figure(predictions), "roc": roc_figure(predictions)}
 
-    def beats_champion(self, challenger: Predictions, champion: Predictions, margin: float) -> Verdict:
-        from ...evaluation.significance import beats_champion
+    def beats_champion(self, paired: "Paired", margin: float) -> Verdict:
+        from ...evaluation.significance import beats_champion, lost_sensitivity
 
-        return beats_champion(challenger, champion, margin)
+        verdict = beats_champion(paired, metrics.brier_scores, "Brier score")
+        if verdict.promote and not paired.outdated and (loss := lost_sensitivity(paired, margin)):
+            return Verdict(False, f"{loss}, which is more than sensitivity_margin allows", verdict.evidence)
+        return verdict
 
     def beats_chance(self, predictions: Predictions, source: str) -> Verdict:
         from ...evaluation.significance import beats_chance
@@ -119,9 +168,10 @@ class Classes(Target):
 
     def evidence(self, outputs: "Tensor") -> "Tensor":
         """A class is set against the mildest or, where there is none, against them all."""
-        return outputs - (outputs[..., :1, :] if self.ordered else outputs.mean(-2, keepdim=True))
+        return outputs - (outputs[..., self._sources[:1], :] if self.ordered else outputs.mean(-2, keepdim=True))
 
     def shown(self, scores: Scores) -> Shown:
+        scores = scores[self._sources]
         support = self.calibration.support(scores)
         probabilities = self.calibration.probabilities(scores)
         call, runner_up = (self.classes[index] for index in (-support).argsort(kind="stable")[:2])
@@ -136,7 +186,7 @@ class Classes(Target):
             if likeliest == call
             else f"{likeliest} is the likelier class in this cohort; the call comes of {why}",
             # On a scale of severity, even a healthy slide shows what speaks for its likeliest disease.
-            heat_output=int(1 + support[1:].argmax() if self.ordered else support.argmax()),
+            heat_output=self._sources[1 + support[1:].argmax() if self.ordered else support.argmax()],
             heat_strength=float(1 - support[0] if self.ordered else support.max()),
         )
 

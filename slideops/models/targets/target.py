@@ -10,12 +10,14 @@ import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
 from ...evaluation.intervals import Interval, bootstrap, interval
-from ...evaluation.metrics import Floats, Labels, Metrics, Predictions, Scores, Verdict, defined
+from ...evaluation.metrics import Floats, Integers, Labels, Metrics, Predictions, Scores, Verdict, defined
 from ...utils.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import Tensor
+
+    from ...evaluation.significance import Paired
 
 # By the name that `target` has in study.yaml. They are named and not imported, since each imports this module.
 TARGETS = {"class": "classes:Classes"}
@@ -93,6 +95,20 @@ class Target(Settings, ABC):
         """Return a target that can encode these labels too, though it never predicts a new one."""
         return self
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return self
+
+    # What a study can change without training
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """These are the settings that act only on a trained model's outputs."""
+        return {}
+
+    def restated(self, like: Self, out_of_fold: Predictions, folds: Integers) -> tuple[Self, Predictions]:
+        """Return this trained target with the `stated` settings of another, and its predictions under them."""
+        return self, out_of_fold
+
     # Training
 
     @property
@@ -136,7 +152,7 @@ class Target(Settings, ABC):
         return {}
 
     @abstractmethod
-    def beats_champion(self, challenger: Predictions, champion: Predictions, margin: float) -> Verdict: ...
+    def beats_champion(self, paired: "Paired", margin: float) -> Verdict: ...
 
     @abstractmethod
     def beats_chance(self, predictions: Predictions, source: str) -> Verdict: ...

@@ -54,7 +54,7 @@ def card_of(study: Study, registry: Registry, version: ModelVersion) -> str:
 def write_card(study: Study, registry: Registry, version: ModelVersion, evaluated: HeldOutResults) -> None:
     card, description = _card(study, registry, version, evaluated)
     registry.client.log_text(str(version.run_id), card, CARD)
-    registry.client.update_model_version(registry.name, version.version, description)
+    registry.describe(version.version, description)
 
 
 def _card(study: Study, registry: Registry, version: ModelVersion, evaluated: HeldOutResults | None) -> tuple[str, str]:

@@ -95,8 +95,8 @@ class Batch:
             own = [
                 slide for study in (self.study, *self.study.relatives) for slide in stored_slides(study.data, study.lab)
             ]
-            digests = {slide.digest or file_index.known_digest(slide) for slide in own}
-            sizes = {slide.bytes for slide in own}
+            sizes = {slide.bytes for slide in own} & {slide.bytes for slide in slides}
+            digests = {slide.digest or file_index.digested(slide).digest for slide in own if slide.bytes in sizes}
             alike = (slide for slide in slides if slide.bytes in sizes and all(map(Path.is_file, slide.files)))
             self._in_study.update(slide.path for slide in alike if file_index.digested(slide).digest in digests)
 

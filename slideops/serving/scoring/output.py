@@ -1,6 +1,7 @@
 """Each finished slide leaves a record in the batch's folder, so that a batch which was killed goes on."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -8,8 +9,9 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from ...cohort.study import Study
 from ...slides.slide import Slide
-from ...utils.files import WORK_FOLDER, file_name, remove, sweep_partials, try_lock, write_text
+from ...utils.files import WORK_FOLDER, atomic_write, file_name, remove, sweep_partials, try_lock, write_text
 from ...utils.hashing import digest_of
 from ...utils.ownership import OwnFiles
 from ...version import VERSION
@@ -72,6 +74,10 @@ class Output:
         record = {"slide_id": slide.slide_id, "inputs": self._inputs(slide), "row": asdict(row), "drawn": drawn}
         write_text(self._record(slide.slide_id), json.dumps(record))
 
+    def forget(self, slide_id: str) -> None:
+        remove(self._record(slide_id))
+        remove(self.pictures(slide_id))
+
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Yield where to write one of the batch's tables, or its report."""
@@ -103,6 +109,17 @@ class Output:
 
     def _inputs(self, slide: Slide) -> str:
         return digest_of(self.model, VERSION, slide.stamp, *slide.stated)
+
+
+def note_scored_into(study: Study, folder: Path) -> None:
+    """A study must know where its results are, to be able to forget a patient."""
+    if study.writable:
+        with atomic_write(study.work / "scored-into" / digest_of(folder)) as note:
+            note.write_bytes(os.fsencode(folder))
+
+
+def scored_into(study: Study) -> list[Path]:
+    return [Path(os.fsdecode(note.read_bytes())) for note in study.work.glob("scored-into/[!.]*")]
 
 
 def _read(path: Path) -> dict[str, Any]:

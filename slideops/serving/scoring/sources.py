@@ -14,7 +14,7 @@ from ..registered_model import RegisteredModel
 from ..summary import Summary
 from .batch import Batch, described
 from .downloads import local_sources
-from .output import Output
+from .output import Output, note_scored_into
 
 
 def score_sources(
@@ -38,6 +38,8 @@ def score_sources(
 
 
 def score_entries(study: Study | None, model: RegisteredModel, entries: Sequence[Entry], output: Output) -> Summary:
+    if study:
+        note_scored_into(study, output.folder)
     with Cluster(study) as cluster:
         return Batch(model, study, output, cluster).score(entries)
 
