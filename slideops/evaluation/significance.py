@@ -11,12 +11,12 @@ from .metrics import Floats, Predictions, Verdict
 
 CHANCE_P = 0.01
 WORSE_P = 0.05  # for a loss that blocks a challenger whatever else it gains
-_HARDER_P = 0.02
 FEWEST_PATIENTS = 4
 # On the patients whom the champion learnt from, a challenger may be behind by this many standard errors.
-_SLACK = 0.75
+_SLACK = 1.0
 _SLACK_IF_OUTDATED = 2.5
 _SLACK_IF_DISPUTED = -1.0  # it must be ahead
+_SLACK_IF_FAULTY = -0.5
 _FEW_OVERRULED = 0.1  # of the champion's training cases
 _ONE_SIDED = {"alternative": "greater", "n_resamples": 4999, "vectorized": True, "batch": 500}
 
@@ -61,9 +61,7 @@ def beats_champion(paired: Paired, errors: Callable[[Predictions], Floats], meas
     overall = finding(np.ones(len(gains), bool), "patients")
     if not paired.outdated and gains.mean() <= 1e-9:
         return Verdict(False, f"it does not beat the champion: {overall}", evidence)
-    in_doubt = paired.disputed or _new_cases_defeat_both(paired, ours, theirs)
-    slack = _SLACK_IF_DISPUTED if in_doubt else _SLACK_IF_OUTDATED if paired.outdated else _SLACK
-    if _standard_errors(_by_patient(gains, patients, paired.established)) < -slack:
+    if _standard_errors(_by_patient(gains, patients, paired.established)) < -_slack(paired, ours, theirs):
         earlier = finding(paired.established, "earlier patients")
         return Verdict(False, f"the newest labels or slides may be faulty: {earlier}", evidence)
     if _sign_flip_p(_by_patient(-gains, patients, paired.held_out)) <= CHANCE_P:
@@ -85,12 +83,20 @@ def lost_sensitivity(paired: Paired, margin: float) -> str:
     return ""
 
 
+def _slack(paired: Paired, ours: Floats, theirs: Floats) -> float:
+    if paired.disputed:
+        return _SLACK_IF_DISPUTED
+    if _new_cases_defeat_both(paired, ours, theirs):
+        return _SLACK_IF_FAULTY
+    return _SLACK_IF_OUTDATED if paired.outdated else _SLACK
+
+
 def _new_cases_defeat_both(paired: Paired, ours: Floats, theirs: Floats) -> bool:
     """A new scanner or hospital may defeat the champion, but a challenger can learn it. Faulty cases defeat both."""
     new = ~(paired.established | paired.overruled | paired.held_out)
     if min(new.sum(), paired.established.sum()) < FEWEST_PATIENTS or not np.ptp(theirs):
         return False
-    harder = stats.ttest_ind(theirs[new], theirs[paired.established], alternative="greater").pvalue <= _HARDER_P
+    harder = stats.ttest_ind(theirs[new], theirs[paired.established], alternative="greater").pvalue <= WORSE_P
     return bool(harder and ours[new].mean() > ours[paired.established].mean())
 
 

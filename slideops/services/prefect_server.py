@@ -22,6 +22,7 @@ from ..utils.logging import libraries_logging_to
 from ..utils.parallel import off_the_event_loop
 from ..utils.privacy import redacted
 from .addresses import prefect_url
+from .empty_databases import copy_empty_database, keep_empty_database
 from .error_translation import translating_errors
 from .process_cleanup import cleaned_up
 
@@ -55,6 +56,7 @@ def own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
         (home / _UNFINISHED).touch()
         for file in home.glob("prefect.db*"):
             file.unlink()
+        copy_empty_database("prefect", home / "prefect.db")
     # Whoever can reach a Prefect server can have code run, so even on loopback it asks for a password.
     if not (home / "password").exists():
         write_text(home / "password", f"slideops:{secrets.token_hex(16)}")
@@ -104,7 +106,10 @@ def wait_for(server: Server, study: Study) -> None:
             f"The study's Prefect server did not start ({error}). "
             "Deleting .slideops/prefect loses only the history of flow runs."
         ) from error
-    (study.scratch / "prefect" / _UNFINISHED).unlink(missing_ok=True)
+    home = study.scratch / "prefect"
+    if (home / _UNFINISHED).exists():
+        keep_empty_database("prefect", home / "prefect.db")
+        (home / _UNFINISHED).unlink()
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from ..utils.files import atomic_write, flush, write_text
 from ..utils.hashing import digest_of
 from ..utils.privacy import redacted
 from .addresses import artifact_store, folder_uri, local_path, mlflow_uri, sqlite_file, sqlite_uri
+from .empty_databases import copy_empty_database, keep_empty_database
 
 CHAMPION = "champion"
 MODEL_FOLDER, CARD = "model", "model_card.html"  # among a run's artifacts
@@ -178,13 +179,15 @@ def prepare_database(database: Path, study: Study) -> Path:
 
 
 def _create(database: Path) -> None:
-    """The database appears whole or not at all."""
+    """It appears whole or not at all. Its tables take seconds to make, so an empty one is kept for the next study."""
     from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
 
     with atomic_write(database) as partial:
-        engine = create_sqlalchemy_engine(sqlite_uri(partial))
-        _initialize_tables(engine)
-        engine.dispose()
+        if not copy_empty_database("mlflow", partial):
+            engine = create_sqlalchemy_engine(sqlite_uri(partial))
+            _initialize_tables(engine)
+            engine.dispose()
+            keep_empty_database("mlflow", partial)
 
 
 def _follow_move(database: Path, note: Path, here: str) -> None:

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from queue import LifoQueue
@@ -25,10 +26,18 @@ R = TypeVar("R")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 
+# Starting a reader takes a second of imports, which is longer than most of its work.
+_SPARES: list[tuple[tuple[psutil.Popen, Connection], tuple[object, ...]]] = []
+_MOST_SPARES = 4
+_REST = None
+
+
 class ReaderPool:
-    def __init__(self, count: int | None = None, shared_file: int | None = None) -> None:
+    def __init__(self, count: int | None = None, shared_file: int | None = None, single_use: bool = False) -> None:
+        """Unless they share a file or are `single_use`, its idle processes are kept for the next pool."""
+        self._single_use = single_use or shared_file is not None
         self.count = count or usable_cores()
-        self._workers = [ReaderProcess(shared_file) for _ in range(self.count)]
+        self._workers = [ReaderProcess(shared_file, fresh=self._single_use) for _ in range(self.count)]
         self._idle: LifoQueue[ReaderProcess] = LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
@@ -40,7 +49,7 @@ class ReaderPool:
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
-            worker.retire()
+            worker.retire(keep=not self._single_use)
         self._threads.shutdown()
 
     def start(self) -> None:
@@ -71,7 +80,9 @@ class ReaderPool:
 
 
 class ReaderProcess:
-    def __init__(self, shared_file: int | None) -> None:
+    def __init__(self, shared_file: int | None, fresh: bool) -> None:
+        self._fresh = fresh
+        self._busy = False
         self._shared = () if shared_file is None else (shared_file,)
         self._running: tuple[psutil.Popen, Connection] | None = None
         self._retired = False
@@ -81,6 +92,8 @@ class ReaderProcess:
         with self._lock:
             if self._retired:
                 raise EOFError
+            if self._running is None and not self._fresh:
+                self._running = _take_spare()
             if self._running is None:
                 ours, theirs = Pipe()
                 with theirs:
@@ -99,7 +112,9 @@ class ReaderProcess:
             return self._running
 
     def run(self, task: object) -> Any:
+        self._busy = True
         result = self._exchange(task)
+        self._busy = False
         for told in getattr(result, "__notes__", ()):
             log.info(told, extra={"log_only": True})
         return result
@@ -122,8 +137,14 @@ class ReaderProcess:
         self._stop()
         return SlideError(failure)
 
-    def retire(self) -> None:
-        self._retired = True
+    def retire(self, keep: bool) -> None:
+        with self._lock:
+            self._retired = True
+            if keep and self._running and not self._busy and len(_SPARES) < _MOST_SPARES:
+                with suppress(OSError):
+                    self._running[1].send(_REST)
+                _SPARES.append((self._running, _surroundings()))
+                self._running = None
         self._stop()
 
     def _stop(self) -> None:
@@ -132,6 +153,21 @@ class ReaderProcess:
                 self._running[0].kill()
                 self._running[0].wait()
             self._running = None
+
+
+def _take_spare() -> tuple[psutil.Popen, Connection] | None:
+    with suppress(IndexError):
+        while True:
+            (process, connection), surroundings = _SPARES.pop()
+            if surroundings == _surroundings() and process.poll() is None:
+                return process, connection
+            process.kill()
+            process.wait()
+    return None
+
+
+def _surroundings() -> tuple[object, ...]:
+    return os.getpid(), Path.cwd(), list(sys.path)
 
 
 def _input_so_far(process: psutil.Popen) -> tuple[int, ...]:
@@ -146,9 +182,13 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     while True:
         try:
-            function, args, kwargs = connection.recv()
+            task = connection.recv()
         except (EOFError, ConnectionError):
             return
+        if task is _REST:
+            forget_reader()  # a spare must hold no slide open
+            continue
+        function, args, kwargs = task
         try:
             result = function(*args, **kwargs)
         except Exception as error:  # noqa: BLE001  (decoders raise anything at a corrupt file)

@@ -28,7 +28,7 @@ def check_size(path: Path, *, size: int = 0, rows: int = 0, cells: int = 0) -> N
 
 def read_workbook(path: Path) -> Sheets:
     """A small file can make calamine allocate without bound, and then abort. So it reads in a process with a cap."""
-    with ReaderPool(1) as readers:
+    with ReaderPool(1, single_use=True) as readers:
         result = readers.submit(_read_capped, path).result()
     if isinstance(result, SlideError) or "limit exceeded" in str(result if isinstance(result, Exception) else ""):
         limits = f"{MAX_CELLS:,} cells or {MAX_BYTES:,} bytes, the limits for a table"
