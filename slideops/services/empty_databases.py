@@ -20,9 +20,13 @@ def copy_empty_database(library: str, database: Path) -> bool:
 
 def keep_empty_database(library: str, database: Path) -> None:
     """Nothing of any study may have been written to it yet."""
-    with suppress(OSError, sqlite3.Error), atomic_write(_kept_at(library)) as copy:
-        with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(copy)) as target:
-            source.backup(target)
+    with (
+        suppress(OSError, sqlite3.Error),
+        atomic_write(_kept_at(library)) as copy,
+        closing(sqlite3.connect(database)) as source,
+        closing(sqlite3.connect(copy)) as target,
+    ):
+        source.backup(target)
 
 
 def _kept_at(library: str) -> Path:

@@ -167,7 +167,7 @@ def _take_spare() -> tuple[psutil.Popen, Connection] | None:
 
 
 def _surroundings() -> tuple[object, ...]:
-    return os.getpid(), Path.cwd(), list(sys.path)
+    return os.getpid(), Path.cwd()
 
 
 def _input_so_far(process: psutil.Popen) -> tuple[int, ...]:
