@@ -4,12 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
 
 from ..errors import SlideopsError
 from ..utils.logging import log
 from ..utils.names import readable
-from .naming import ANNOTATIONS, is_feature_name, is_slide_name, is_wanted, slide_id_of, walk
+from .dicom import dicom_slides, is_dicom, is_preview
+from .naming import (
+    ANNOTATIONS,
+    HEIF,
+    PHOTOS,
+    UNREADABLE,
+    is_feature_name,
+    is_slide_name,
+    may_be_dicom,
+    slide_id_of,
+    walk,
+)
 from .slide import Slide
 
 
@@ -40,11 +50,29 @@ def find_slides(sources: Iterable[Path], features: bool = False) -> Found:
 
 
 def _slide_files(files: list[Path], given: set[Path]) -> list[Slide]:
-    return dicom_slides([file for file in files if file.suffix.lower() == ".dcm"]) + [
-        Slide(slide_id_of(file.name), file, companions_of(file))
-        for file in files
-        if file.suffix.lower() != ".dcm" and (file in given or is_slide_name(file.name))
+    dicom = dict.fromkeys(filter(is_dicom, files))
+    with_series = {file.parent for file in dicom}
+    images = [
+        file for file in files if is_slide_name(file.name) and not (file.parent in with_series and is_preview(file))
     ]
+    wanted = {*given, *_without_originals(images)}.difference(dicom)
+    return dicom_slides(list(dicom)) + [
+        Slide(slide_id_of(file.name), file, companions_of(file)) for file in files if file in wanted
+    ]
+
+
+def _without_originals(files: list[Path]) -> list[Path]:
+    """A file that had to be converted gives way to the result beside it. A photo is no conversion of a scan."""
+    suffixes = defaultdict(set)
+    for file in files:
+        suffixes[file.parent, slide_id_of(file.name)].add(file.suffix.lower())
+
+    def is_converted(file: Path) -> bool:
+        others = suffixes[file.parent, slide_id_of(file.name)] - {*UNREADABLE, *HEIF}
+        suffix = file.suffix.lower()
+        return bool(others) if suffix in HEIF else suffix in UNREADABLE and not others.issubset(PHOTOS)
+
+    return [file for file in files if not is_converted(file)]
 
 
 def _feature_files(files: list[Path], given: set[Path]) -> list[Slide]:
@@ -60,7 +88,7 @@ def _feature_files(files: list[Path], given: set[Path]) -> list[Slide]:
 
 
 def _placed(slide: Slide, folders: tuple[str, ...]) -> Slide:
-    named_after_its_folder = slide.path.suffix.lower() == ".dcm" and slide.slide_id != slide_id_of(slide.path.name)
+    named_after_its_folder = may_be_dicom(slide.path.name) and slide.slide_id != slide_id_of(slide.path.name)
     return replace(slide, folders=tuple(map(readable, folders[:-1] if named_after_its_folder else folders)))
 
 
@@ -153,36 +181,10 @@ def companions_of(file: Path) -> tuple[Path, ...]:
     match file.suffix.lower():
         case ".mrxs" if file.with_suffix("").is_dir():
             return tuple(walk(file.with_suffix("")))
+        case ".vsi" if (pixels := file.with_name(f"_{file.stem}_")).is_dir():
+            return tuple(walk(pixels))
         case ".vms" | ".vmu":
             lines = file.read_text(encoding="utf-8", errors="replace").splitlines()
             listed = (file.parent / Path(line.partition("=")[2].strip()).name for line in lines)
             return tuple(dict.fromkeys(part for part in listed if part.is_file()))
     return ()
-
-
-def dicom_slides(files: list[Path]) -> list[Slide]:
-    """Make one slide for each series. It takes its folder's name when it has the folder to itself."""
-    slides: list[Slide] = []
-    wanted = set(files)
-    for folder in dict.fromkeys(file.parent for file in files):
-        neighbours = sorted(file for file in folder.iterdir() if is_wanted(file.name) and is_slide_name(file.name))
-        series = defaultdict(list)
-        for file in neighbours:
-            if file.suffix.lower() == ".dcm":
-                series[series_of(file) or str(file)].append(file)
-        for first, *rest in series.values():
-            if wanted.intersection([first, *rest]):
-                alone = len(neighbours) == 1 + len(rest)
-                slides.append(Slide(slide_id_of(folder.name if alone else first.name), first, tuple(rest)))
-    return slides
-
-
-def series_of(file: Path | BinaryIO) -> str | None:
-    import pydicom
-
-    try:
-        return str(
-            pydicom.dcmread(file, specific_tags=["SeriesInstanceUID"], stop_before_pixels=True).SeriesInstanceUID
-        )
-    except Exception:  # noqa: BLE001  (a broken file stands alone, and fails with its cause when it is read)
-        return None

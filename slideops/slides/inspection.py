@@ -63,7 +63,9 @@ def _inspect(slide: Slide, layout: Layout, overlays: OwnFiles | None) -> Inspect
     """Tell as much as can be told, even of a slide that cannot be used. This runs in a reader."""
     reader = open_reader(slide.path)
     grid = None
-    result = Inspected(slide.slide_id, width=reader.levels[0].width, height=reader.levels[0].height)
+    result = Inspected(
+        slide.slide_id, message=reader.note, width=reader.levels[0].width, height=reader.levels[0].height
+    )
     try:
         result.mpp = resolve_mpp(slide, reader.mpp)
         overview = read_overview(slide, layout)

@@ -1,6 +1,7 @@
 """Names tell which files count, and what their slides are called."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +11,33 @@ from ..utils.files import WORK_FOLDER
 from ..utils.names import readable
 from ..utils.ownership import OwnFiles
 
-SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm")
+SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu", ".czi", ".avs", ".dcm", ".dicom")
 TIFFS = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".tf8", ".qptiff")
-PHOTOS = (".jpeg", ".jpg", ".png", ".webp", ".bmp", ".jp2")
+HEIF = (".heic", ".heif")
+PHOTOS = (".jpeg", ".jpg", ".png", ".webp", ".bmp", ".jp2", ".j2k", ".jfif", ".avif", *HEIF)
+_BIO_FORMATS = "QuPath or Bio-Formats' bfconvert, to OME-TIFF"
+_ITS_MAKER = "the scanner's own software, to SVS or TIFF"
+# Each is a slide all the same, and fails with its format's name and the way to convert it.
+UNREADABLE = {
+    ".vsi": ("Olympus VSI", _BIO_FORMATS),
+    ".oir": ("Olympus OIR", _BIO_FORMATS),
+    ".nd2": ("Nikon ND2", _BIO_FORMATS),
+    ".lif": ("Leica LIF", _BIO_FORMATS),
+    ".zvi": ("Zeiss ZVI", _BIO_FORMATS),
+    ".isyntax": ("Philips iSyntax", "Philips' software or isyntax2raw and raw2ometiff, to TIFF"),
+    ".i2syntax": ("Philips iSyntax 2", _ITS_MAKER),
+    ".kfb": ("KFBIO KFB", _ITS_MAKER),
+    ".sdpc": ("Sqray SDPC", _ITS_MAKER),
+    ".mds": ("Motic MDS", _ITS_MAKER),
+    ".mdsx": ("Motic MDSX", _ITS_MAKER),
+    ".tmap": ("UNIC TMAP", _ITS_MAKER),
+    ".tron": ("InteMedic TRON", _ITS_MAKER),
+    ".zyp": ("ZYP", _ITS_MAKER),
+    ".jxl": ("JPEG XL", "a photo editor, to PNG"),
+    **dict.fromkeys((".dng", ".cr2", ".cr3", ".nef", ".arw"), ("camera raw", "a photo editor, to TIFF")),
+}
+NOT_THE_TISSUE = re.compile("label|macro|overview|preview|thumb", re.IGNORECASE)
+_SLIDES = (*SCANS, *TIFFS, *PHOTOS, *UNREADABLE)
 FEATURES = (".h5", ".hdf5", ".npy", ".pt")  # a file of a slide's features, which can stand for the slide
 INDEXES = (".mrxs", ".vms", ".vmu")  # formats whose pixels lie in other files, named after the index
 ANNOTATIONS = (".xml", ".geojson", ".json", ".annotations")
@@ -22,12 +47,18 @@ _OF_A_STUDY = ("study.yaml", "data.dvc", "data", "mlruns")
 
 def slide_id_of(name: str) -> str:
     """Return a file's name without its slide suffix. Other dots are part of the id."""
-    suffix = next((s for s in SCANS + TIFFS + PHOTOS + FEATURES if name.lower().endswith(s)), "")
+    suffix = next((s for s in _SLIDES + FEATURES if name.lower().endswith(s)), "")
     return unicodedata.normalize("NFC", readable(name[: len(name) - len(suffix)]))
 
 
 def is_slide_name(name: str) -> bool:
-    return name.lower().endswith(SCANS + TIFFS + PHOTOS)
+    return name.lower().endswith(_SLIDES)
+
+
+def may_be_dicom(name: str) -> bool:
+    """On DICOM media a file has no suffix, or is named by a number with dots in it. DICOMDIR only lists them."""
+    suffix = Path(name).suffix.lower()
+    return (suffix in (".dcm", ".dicom", "") or suffix[1:].isdigit()) and Path(name).name.upper() != "DICOMDIR"
 
 
 def is_feature_name(name: str) -> bool:

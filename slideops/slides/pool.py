@@ -1,6 +1,7 @@
 """Slides are read in separate processes, so that a file which hangs or kills its reader fails alone."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -20,6 +21,7 @@ from ..errors import SlideError
 from ..utils.logging import log
 from ..utils.names import readable
 from ..utils.parallel import prefetch, usable_cores
+from .readers.base import COPY_AGAIN, EXPORT
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -202,8 +204,14 @@ def _translated(error: Exception) -> SlideError:
     files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
     decoding = any(file.parent == Path(__file__).with_name("readers") for file in files)
     in_a_library = not files[-1].is_relative_to(Path(__file__).parents[1])
-    if isinstance(error, OSError | MemoryError) or (decoding and in_a_library):
-        translated = SlideError(f"it cannot be read: {readable(str(error)) or type(error).__name__}")
+    told = re.sub(r"\w+\(\):? ", "", readable(str(error))) or type(error).__name__  # less the C function's name
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and (error.errno or not decoding)):
+        translated = SlideError(f"it cannot be read: {told}")
+    elif decoding and (in_a_library or isinstance(error, OSError)):
+        translated = SlideError(
+            f"it cannot be read, as it is damaged or oddly written ({told}). "
+            f"{COPY_AGAIN}. If other programs open it: {EXPORT}"
+        )
     else:
         translated = SlideError(f"slideops failed on it ({error!r}), and its log has the traceback")
     translated.add_note(readable("".join(traceback.format_exception(error))))

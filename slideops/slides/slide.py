@@ -9,9 +9,10 @@ from pathlib import Path
 from ..errors import SlideError
 from ..utils.files import Relocation
 from ..utils.hashing import digest_files, digest_of
+from .naming import may_be_dicom
 
 # Raise this with any change to reading, tissue detection, the grid or resampling that moves a fact or a feature.
-PREPROCESSING_VERSION = 2
+PREPROCESSING_VERSION = 3
 BLURRED_BELOW = 0.46  # of sharpness
 FINEST_MPP, COARSEST_MPP = 0.05, 40.0
 _PRINTER_DPI = (720, 1200, 1440, 2400, 4800)  # lower ones, such as a screen's 72, are out of range anyway
@@ -46,7 +47,7 @@ class Slide:
     @property
     def needs_a_folder(self) -> bool:
         """A copy of several files is kept in a folder of its own, which is also what names a DICOM slide."""
-        return bool(self.parts) or self.path.suffix.lower() == ".dcm"
+        return bool(self.parts) or may_be_dicom(self.path.name)
 
     @property
     def bytes(self) -> int:

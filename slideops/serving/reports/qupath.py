@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ...slides.readers.base import Reader
+from ...slides.readers.orientation import to_stored
 from ...utils.files import atomic_write
 from .heat import COLOURS, levels_of
 
@@ -16,6 +18,12 @@ _SQUARE = (
 )
 _RING = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
 _CELLS_AT_ONCE = 4096
+
+
+def qupath_corners(reader: Reader, coords: NDArray[np.int64], side: int) -> NDArray[np.int64]:
+    """QuPath counts from the corner of the scanned area, and does not turn a photo upright."""
+    near, far = (to_stored(own, reader.orientation, reader.levels[0][:2]) for own in (coords, coords + side))
+    return np.asarray(np.minimum(near, far) - reader.bounds[:2])
 
 
 def write_geojson(

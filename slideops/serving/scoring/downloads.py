@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from ...errors import SlideopsError
-from ...slides.discovery import series_of
+from ...slides.dicom import series_of
 from ...slides.naming import INDEXES, is_feature_name, is_slide_name
 from ...utils import s3
 from ...utils.files import file_name, require_room

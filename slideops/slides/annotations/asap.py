@@ -5,10 +5,11 @@ from xml.etree.ElementTree import Element
 
 from shapely import Polygon
 
-from .geometry import Layer, Region, number, polygon, xml_points
+from .geometry import Layer, Region, number, polygon, subtract_negatives, xml_points
 
 MARKERS = ("Dot", "PointSet", "Measurement")
 EXCLUDING_GROUPS = ("exclusion", "_2")  # ASAP has no holes; CAMELYON draws them in groups of these names
+CAMELYON17_TUMOUR, CAMELYON17_HOLES = "metastases", "normal"
 
 
 def read_asap(root: Element) -> list[Layer]:
@@ -30,4 +31,12 @@ def read_asap(root: Element) -> list[Layer]:
                 colour=colour if re.fullmatch("#[0-9a-f]{6}", colour) else "",
             )
         )
-    return [Layer(regions, negatives)]
+    return [Layer(_with_normal_cut_out(regions), negatives)]
+
+
+def _with_normal_cut_out(regions: list[Region]) -> list[Region]:
+    """CAMELYON17 outlines the normal tissue within a metastasis. It stays a region, and is a hole in the tumour."""
+    normal = [region.shape for region in regions if region.layer.casefold() == CAMELYON17_HOLES]
+    tumours = [region for region in regions if region.layer.casefold() == CAMELYON17_TUMOUR]
+    cut = iter(subtract_negatives([Layer(tumours, normal)]))
+    return [next(cut) if region.layer.casefold() == CAMELYON17_TUMOUR else region for region in regions]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import shapely
@@ -9,6 +10,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from shapely.affinity import translate
 
 from ...errors import SlideError
+from ..readers.orientation import to_upright
 from .asap import read_asap
 from .geometry import Layer, Region, areas_of, subtract_negatives
 from .halo import read_halo
@@ -22,7 +24,7 @@ EXPORT = "Export the annotations again as ImageScope XML, QuPath GeoJSON or ASAP
 
 
 def read_regions(
-    path: Path, slide_size: tuple[int, int] | None = None, scanned_from: tuple[int, int] = (0, 0)
+    path: Path, slide_size: tuple[int, int] | None = None, scanned_from: tuple[int, int] = (0, 0), orientation: int = 1
 ) -> list[Region]:
     """Return at least one region. With the slide's width and height, each is checked against it and clipped."""
     is_qupath = path.suffix.lower().endswith("json")
@@ -40,7 +42,10 @@ def read_regions(
         raise SlideError(f"{path.name} holds {held}. Draw a closed outline around each area, or remove the file.")
     if is_qupath and any(scanned_from):  # QuPath counts from the corner of the scanned area
         regions = [replace(region, shape=translate(region.shape, *scanned_from)) for region in regions]
-    return regions if slide_size is None else [_clipped(region, slide_size, path) for region in regions]
+    if slide_size is None:
+        return regions
+    upright = partial(to_upright, orientation=orientation, size=slide_size)
+    return [_clipped(replace(own, shape=shapely.transform(own.shape, upright)), slide_size, path) for own in regions]
 
 
 def _from_json(data: bytes) -> list[Layer]:

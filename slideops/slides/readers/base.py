@@ -1,5 +1,7 @@
 """Every format offers a pyramid of levels, each a raster of RGB tiles."""
 
+import math
+from itertools import product
 from typing import NamedTuple, Protocol, cast
 
 import cv2
@@ -12,6 +14,10 @@ Pixels = NDArray[np.uint8]  # height, width, RGB
 
 LONGEST_SIDE = 500_000  # px; a whole 25 × 75 mm slide at 0.25 µm/px is 300,000 long
 MOST_PIXELS_AT_ONCE = 250_000_000  # in a photo, strip or tile, which can only be decoded whole
+
+EXPORT = "Export it as an 8-bit RGB OME-TIFF, from QuPath or the scanner's software"
+COPY_AGAIN = "Copy it again from where it came, or scan it again"
+CUT_SHORT = "it is cut short, as a file is while it is being copied"
 
 
 class Box(NamedTuple):
@@ -37,6 +43,11 @@ class Pyramid(NamedTuple):
 
 class Reader(Protocol):
     mpp: tuple[float, float] | None  # as the file states it
+    note: str  # on what was chosen from a file that holds more than one image
+
+    @property
+    def orientation(self) -> int:
+        """This is the EXIF code by which the stored image was turned upright, or 1."""
 
     @property
     def levels(self) -> list[Level]:
@@ -59,18 +70,26 @@ def shrunk(pixels: Pixels, shrink: int) -> Pixels:
     return cast(Pixels, cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA))
 
 
-def as_rgb(samples: NDArray[np.generic]) -> Pixels:
-    """In every format, 16 bits keep their upper 8, grey is repeated, and transparency is white."""
-    if samples.dtype == np.uint16:
-        samples = (cast(NDArray[np.uint16], samples) >> 8).astype(np.uint8)
-    if samples.dtype != np.uint8:
-        raise SlideError(f"it is not a brightfield slide: its pixels are {samples.dtype}, not 8 or 16 bits")
-    pixels = cast(Pixels, np.atleast_3d(samples))
-    if pixels.shape[2] in (2, 4):
-        pixels, alpha = pixels[..., :-1], pixels[..., -1:]
-        if alpha.min() < 255:
-            pixels = (255 - ((255 - pixels).astype(np.uint16) * alpha + 127) // 255).astype(np.uint8)
-    return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else pixels
+def spread(level: Level) -> list[tuple[int, int]]:
+    """Return the columns and rows of up to 16 tiles from all over a level."""
+    counts = math.ceil(level.width / level.tile_width), math.ceil(level.height / level.tile_height)
+    columns, rows = (sorted({count * eighth // 8 for eighth in (1, 3, 5, 7)}) for count in counts)
+    return list(product(columns, rows))
+
+
+def channels_error(count: int) -> SlideError:
+    return SlideError(
+        f"it is not a brightfield slide: it holds {count} channels that are not red, green and blue. "
+        "Use a brightfield scan, saved as RGB"
+    )
+
+
+def separate_images_error(count: int) -> SlideError:
+    return SlideError(f"it holds {count} separate images. Export each as a file of its own")
+
+
+def missing_extra(kind: str, library: str, export_as: str) -> SlideError:
+    return SlideError(f"it is {kind}. Run `pip install {library}` to read it, or export it as {export_as}")
 
 
 def refuse_oversized(width: int, height: int) -> None:

@@ -72,9 +72,10 @@ def _require_brightfield(pixels: NDArray[np.uint8]) -> None:
     black = np.mean(high < 40)
     lamp_lit = np.mean((high > 100) & (low > 50))  # a black border leaves the rest of a photo lit
     colourless = np.mean(high - low > 2) < 0.01
-    if (black > 0.3 and lamp_lit <= (1 - black) / 4) or (black > 0.5 and colourless):
+    one_colour = np.median(pixels.max(axis=0)) < 5  # a single channel, shown in red, green or blue
+    if (black > 0.3 and lamp_lit <= (1 - black) / 4) or (black > 0.5 and colourless) or one_colour:
         raise SlideError(
-            "not a brightfield slide: it is mostly black, like a fluorescence image or a label mask. "
+            "not a brightfield slide: it is mostly black or of one pure colour, like a fluorescence image or a label mask. "
             "Use a brightfield scan or photo"
         )
 

@@ -81,4 +81,4 @@ def regions_of(slide: Slide) -> "list[Region]":
     from ..annotations.reading import read_regions
 
     reader = open_reader(slide.path)
-    return read_regions(slide.annotations, reader.levels[0][:2], reader.bounds[:2])
+    return read_regions(slide.annotations, reader.levels[0][:2], reader.bounds[:2], reader.orientation)
