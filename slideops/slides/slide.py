@@ -14,6 +14,7 @@ from .naming import may_be_dicom
 # Raise this with any change to reading, tissue detection, the grid or resampling that moves a fact or a feature.
 PREPROCESSING_VERSION = 3
 BLURRED_BELOW = 0.46  # of sharpness
+_MUCH_PEN = 0.2  # of tissue and pen together
 FINEST_MPP, COARSEST_MPP = 0.05, 40.0
 _PRINTER_DPI = (720, 1200, 1440, 2400, 4800)  # lower ones, such as a screen's 72, are out of range anyway
 
@@ -95,6 +96,7 @@ class SlideInfo:
     sharpness: float
     colour: Sequence[float]  # mean RGB of the tissue
     cells: int  # of the smallest size
+    looks_like_he: bool = True  # no other stain is normalised
 
     @classmethod
     def of_features(cls, cells: int) -> "SlideInfo":
@@ -104,6 +106,14 @@ class SlideInfo:
     @property
     def has_pixels(self) -> bool:
         return self.width > 0
+
+    @property
+    def pen_doubt(self) -> str:
+        """Say why a score may not speak for the whole slide, or nothing."""
+        marked = self.tissue_fraction + self.ink_fraction
+        if self.ink_fraction <= _MUCH_PEN * marked:
+            return ""
+        return f"{self.ink_fraction / marked:.0%} of what is on the glass was dropped as pen, with any tissue under it"
 
 
 def resolve_mpp(slide: Slide, stated: tuple[float, float] | None) -> float:

@@ -62,6 +62,7 @@ class _Found:
             sharpness=slide_sharpness(slide.path, mpp, overview, reader.bounds) if overview.mask.any() else 0,
             colour=overview.colour,
             cells=0,
+            looks_like_he=overview.looks_like_he,
         )
         return cls(info, reader.levels, reader.bounds, overview.resolution, overview.mask)
 

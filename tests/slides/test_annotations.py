@@ -9,10 +9,18 @@ import shapely
 from defusedxml import ElementTree
 from hypothesis import given
 from hypothesis import strategies as st
+from labs import write_box
+from PIL import Image
 
 from slideops.errors import SlideError
+from slideops.serving.reports.qupath import qupath_corners
 from slideops.slides.annotations.geometry import Region, region_class
 from slideops.slides.annotations.reading import MAX_BYTES, MAX_REGIONS, MAX_VERTICES, read_regions
+from slideops.slides.pixels import read_box
+from slideops.slides.readers.base import Box
+from slideops.slides.readers.opening import open_reader
+from slideops.slides.slide import Slide
+from slideops.slides.tissue.overview import regions_of
 
 
 def square(left, top, side):
@@ -292,3 +300,23 @@ def test_a_real_hole_is_subtracted(real_data):
 def test_real_files_that_cannot_be_used(real_data, name, cause):
     with pytest.raises(SlideError, match=cause):
         read_regions(real_data / "formats" / name, slide_size=(2220, 2967))
+
+
+def test_camelyon17s_normal_group_is_a_hole_in_its_metastases(tmp_path):
+    outer, hole = [(0, 0), (100, 0), (100, 100), (0, 100)], [(10, 10), (30, 10), (30, 30), (10, 30)]
+    assert areas(tmp_path, asap(("metastases", outer), ("normal", hole))) == [9600, 400]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+def test_outlines_on_a_turned_photo_are_in_place_coming_in_and_going_out(tmp_path, orientation, suffix):
+    stored = np.full((200, 300, 3), 255, np.uint8)
+    stored[20:60, 200:240] = 0
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(stored).save(path := tmp_path / f"s.{suffix}", exif=exif)
+    write_box(tmp_path / "s.geojson", "tumor", 200, 20, 40, 40)
+    [region] = regions_of(Slide("s", path, annotations=tmp_path / "s.geojson"))
+    corner = [round(value) for value in region.shape.bounds[:2]]
+    assert read_box(path, Box(*corner, 40, 40), 40, 40).max() < 60
+    assert qupath_corners(open_reader(path), np.array([corner]), 40).tolist() == [[200, 20]]

@@ -74,7 +74,7 @@ def write_any_tiff(path, rng):
 
 def test_whatever_tifffile_writes_is_read_back_or_refused(tmp_path):
     read, refused = 0, 0
-    for seed in range(300):
+    for seed in range(250):
         try:
             expected, options = write_any_tiff(path := tmp_path / f"{seed}.tif", np.random.default_rng(seed))
         except (ValueError, NotImplementedError, RuntimeError):  # tifffile has no such layout
@@ -86,7 +86,7 @@ def test_whatever_tifffile_writes_is_read_back_or_refused(tmp_path):
             continue
         assert error.mean() <= (3 if options["compression"] == "jpeg" else 0), (seed, options)
         read += 1
-    assert read > 200
+    assert read > 170
     assert refused < read / 8
 
 

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from slideops.errors import SlideError
-from slideops.slides.slide import BLURRED_BELOW
+from slideops.slides.grid import Layout
+from slideops.slides.slide import BLURRED_BELOW, Slide
+from slideops.slides.survey import survey
 from slideops.slides.tissue.detection import find_tissue, overview_shrink
 from slideops.slides.tissue.focus import sharpness
 
@@ -238,3 +240,102 @@ def test_sharpness_follows_blur_and_not_stain_strength(strength, side, seed):
     full, faded = ((240 * section(shape, strength=s, seed=seed)).astype(np.uint8) for s in (1, strength))
     assert sharpness(faded) == pytest.approx(sharpness(full), rel=0.05)
     assert sharpness(cv2.GaussianBlur(faded, (0, 0), 4)) < BLURRED_BELOW < sharpness(faded)
+
+
+# Invented dyes, whose colours are those of pens or of dirt.
+SPECIAL_STAINS = {
+    "sirius red": [[0.2, 0.35, 0.9], [0.2, 2.4, 2.3]],
+    "silver": [[1.5, 1.5, 1.5], [1, 1.05, 1.1]],
+    "trichrome": [[0.4, 0.9, 0.6], [1.8, 0.4, 0.6]],
+    "alcian blue": [[0.15, 0.5, 0.3], [2.2, 0.9, 0.15]],
+    "pale IHC": [[0.2, 0.2, 0.15], [0.12, 0.16, 0.2]],
+}
+
+
+def special(shape, stain):
+    grain = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(*shape.shape, 2)), (0, 0), 0.5)
+    return np.exp(-((0.45 + 0.4 * grain).clip(0.05) * shape[..., None]) @ SPECIAL_STAINS[stain])
+
+
+def surveyed(path, pixels):
+    Image.fromarray(pixels).save(path / "s.png")
+    return survey(Slide("s", path / "s.png", mpp=2), Layout()).info
+
+
+@pytest.mark.parametrize("glass", ["grey", "yellow"])
+@pytest.mark.parametrize("stain", SPECIAL_STAINS)
+def test_a_stain_of_a_pens_colour_is_tissue_by_its_grain_and_pen_beside_it_is_not(stain, glass):
+    line, ink = stroke("black")
+    tissue = find_tissue(photograph(ink * special(disc(), stain), glass), 8)
+    assert_found(tissue.mask, disc())
+    assert tissue.ink[line].mean() > 0.95
+
+
+@pytest.mark.parametrize("glass", ["grey", "yellow"])
+def test_only_he_is_taken_for_he(tmp_path, glass):
+    assert surveyed(tmp_path, photograph(section(disc()), glass)).looks_like_he
+    for light in [section(disc(), "DAB"), *(special(disc(), stain) for stain in SPECIAL_STAINS)]:
+        assert not surveyed(tmp_path, photograph(light, glass)).looks_like_he
+
+
+@pytest.mark.parametrize(("width", "doubted"), [(6, False), (70, True)])
+def test_much_pen_is_a_doubt(tmp_path, width, doubted):
+    _, ink = stroke("navy", (20, 128), (235, 128), width)
+    info = surveyed(tmp_path, photograph(ink * section(disc(128, 128, 110))))
+    assert ("dropped as pen" in info.pen_doubt) == doubted
+
+
+@pytest.mark.parametrize("colour", [(255, 0, 0), (0, 0, 0), (0, 0, 255), (0, 200, 0), (128, 0, 128), (220, 20, 90)])
+@pytest.mark.parametrize("size", [1, 2.5])
+def test_a_scale_bar_is_not_tissue_alone_or_beside_it(colour, size):
+    drawn = np.full((4 * SIDE, 4 * SIDE, 3), 255, np.uint8)
+    cv2.rectangle(drawn, (700, 960), (1000, 970), colour, cv2.FILLED)
+    cv2.putText(drawn, "100 um", (720, 950), cv2.FONT_HERSHEY_SIMPLEX, size / 2, colour, 2)
+    bar = cv2.resize(drawn, (SIDE, SIDE), interpolation=cv2.INTER_AREA) / 255
+    assert not find_tissue(photograph(bar), 4).mask.any()
+    if colour != (128, 0, 128):  # beside tissue, whatever has its colour is kept
+        assert_found(find_tissue(photograph(bar * section(disc())), 4).mask, disc())
+
+
+def test_a_lone_needle_core_is_no_scale_bar():
+    core = np.zeros((SIDE, SIDE), np.bool_)
+    core[100:114, 30:230] = True
+    assert_found(find_tissue(photograph(section(core)), 24).mask, core)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_field_of_blurred_pens_is_empty(seed):
+    rng, light = np.random.default_rng(seed), np.ones((SIDE, SIDE, 3))
+    for colour in [(200, 30, 40), (190, 40, 70), (220, 60, 80)][seed % 3], (20, 90, 50):
+        start, end, width = rng.integers(30, 200, 3).tolist()
+        line = cv2.line(np.zeros((SIDE, SIDE)), (0, start), (SIDE, end), 1, width // 2)
+        light *= (np.array(colour) / 255) ** cv2.GaussianBlur(line, (0, 0), rng.uniform(2, 15))[..., None]
+    assert not find_tissue(photograph(light), 4).mask.any()
+
+
+@pytest.mark.parametrize("kind", ["eyepiece", "skipped tiles"])
+def test_a_black_surround_is_not_pen_and_costs_no_tissue(kind):
+    piece = disc(128, 128, 100)
+    if kind == "eyepiece":
+        lit = 0.03 + 0.97 * cv2.GaussianBlur(disc(128, 128, 104).astype(float), (0, 0), 1.5)
+    else:
+        lit = np.kron(piece.reshape(16, 16, 16, 16).any(axis=(1, 3)), np.ones((16, 16)))
+    tissue = find_tissue(photograph(lit[..., None] * section(piece, strength=1.5), vignette=0.3), 4)
+    assert_found(tissue.mask, piece)
+    assert tissue.ink.mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "mpp", "expected"),
+    [
+        ("pale-ihc/Rat-Kidney_PanCytokeratin.jpg", 2, 0.65),
+        ("special-stains/silver.tif", 1, 0.41),
+        ("special-stains/sirius_red.tif", 1, 0.41),
+        ("black-surround/eyepiece.jpg", 0.5, 0.446),
+        ("black-surround/black_fill.tif", 0.5, 0.413),
+    ],
+)
+def test_real_tissue_is_kept_in_other_stains_and_surrounds(real_data, name, mpp, expected):
+    info = survey(Slide("s", real_data / "cases" / name, default_mpp=mpp), Layout()).info
+    assert info.tissue_fraction == pytest.approx(expected, abs=0.03)
+    assert info.ink_fraction < 0.01

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import SlideError
+from .masks import Mask, grow, square
 
-Mask = NDArray[np.bool_]
 Plane = NDArray[np.float32]
 
 WHITE = np.full(3, 255.0)
@@ -27,8 +27,7 @@ class OpticalDensity:
     flat: Mask
 
 
-def measure(pixels: NDArray[np.uint8], glass: NDArray[np.float64]) -> OpticalDensity:
-    smooth, flat = _smooth(pixels)
+def measure(smooth: NDArray[np.uint8], flat: Mask, glass: NDArray[np.float64]) -> OpticalDensity:
     tables = np.log(glass[:, None] / np.arange(256).clip(4)).clip(0).astype(np.float32)
     channels = zip(cv2.split(smooth), tables, strict=True)
     red, green, blue = (np.asarray(cv2.LUT(channel, table), np.float32) for channel, table in channels)
@@ -36,9 +35,8 @@ def measure(pixels: NDArray[np.uint8], glass: NDArray[np.float64]) -> OpticalDen
     return OpticalDensity(red, green, blue, neutral, np.maximum(np.maximum(red, green), blue) - neutral, flat)
 
 
-def glass_colour(overview: NDArray[np.uint8]) -> NDArray[np.float64]:
+def glass_colour(overview: NDArray[np.uint8], smooth: NDArray[np.uint8], flat: Mask) -> NDArray[np.float64]:
     """Return the colour of the brightest pixels, as far as glass under a lamp can have it."""
-    smooth, flat = _smooth(overview)
     step = max(1, round(flat.size**0.5 / 80))
     sample = np.s_[::step, ::step]
     _require_brightfield(overview[sample].reshape(-1, 3))
@@ -61,9 +59,10 @@ def glass_colour(overview: NDArray[np.uint8]) -> NDArray[np.float64]:
     return tint if is_lamp else WHITE
 
 
-def _smooth(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Mask]:
+def smoothed(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Mask]:
+    """Return the pixels with less noise, and where they are flat."""
     smooth = np.asarray(cv2.GaussianBlur(pixels, (3, 3), 0), np.uint8)
-    spread = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, _square(2))
+    spread = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, square(2))
     return smooth, cv2.inRange(spread, np.zeros(3), np.full(3, float(FLAT))) > 0
 
 
@@ -75,18 +74,6 @@ def _require_brightfield(pixels: NDArray[np.uint8]) -> None:
     one_colour = np.median(pixels.max(axis=0)) < 5  # a single channel, shown in red, green or blue
     if (black > 0.3 and lamp_lit <= (1 - black) / 4) or (black > 0.5 and colourless) or one_colour:
         raise SlideError(
-            "not a brightfield slide: it is mostly black or of one pure colour, like a fluorescence image or a label mask. "
-            "Use a brightfield scan or photo"
+            "not a brightfield slide: it is mostly black or of one pure colour, "
+            "like a fluorescence image or a label mask. Use a brightfield scan or photo"
         )
-
-
-def _square(radius: int) -> NDArray[np.uint8]:
-    return np.ones((2 * radius + 1, 2 * radius + 1), np.uint8)
-
-
-def grow(mask: Mask, radius: int) -> Mask:
-    return cv2.dilate(mask.view(np.uint8), _square(radius)).view(np.bool_)
-
-
-def erode(mask: Mask, radius: int) -> Mask:
-    return cv2.erode(mask.view(np.uint8), _square(radius)).view(np.bool_)

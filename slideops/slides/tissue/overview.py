@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import cv2
@@ -28,6 +29,7 @@ class Overview:
     pixels: Pixels  # of the reader's bounds
     tissue: Tissue
     mask: NDArray[np.bool_]  # the tissue within the study's region
+    ink: NDArray[np.bool_]  # likewise
 
     @property
     def tissue_fraction(self) -> float:
@@ -35,14 +37,25 @@ class Overview:
 
     @property
     def ink_fraction(self) -> float:
-        return int(np.count_nonzero(self.tissue.ink)) / self.mask.size
+        return int(np.count_nonzero(self.ink)) / self.mask.size
 
     @property
     def colour(self) -> Sequence[float]:
         """It is the tissue's mean."""
+        return cv2.mean(self._tissue_pixels[None])[:3] if self.mask.any() else (0.0, 0.0, 0.0)
+
+    @property
+    def looks_like_he(self) -> bool:
+        """Eosin takes clearly more green than red or blue. Brown, blue, green, orange and black stains do not."""
+        red, green, blue = np.log(self.tissue.glass / self._tissue_pixels.clip(1)).T
+        other_dye = (np.maximum(red, blue) > 1.05 * green) & (green > 0.1)  # red beside blue is purple on average
+        pink = max(red.sum(), blue.sum()) < 0.9 * green.sum() and red.sum() + blue.sum() < 1.4 * green.sum()
+        return bool(pink and other_dye.mean() < 0.2)
+
+    @cached_property
+    def _tissue_pixels(self) -> Pixels:
         stride = 1 + int(np.sqrt(np.count_nonzero(self.mask) / _COLOUR_SAMPLES))
-        pixels, mask = self.pixels[::stride, ::stride].copy(), self.mask[::stride, ::stride].copy()
-        return cv2.mean(pixels, mask.view(np.uint8))[:3]
+        return self.pixels[::stride, ::stride][self.mask[::stride, ::stride]]
 
 
 def read_overview(slide: Slide, layout: Layout) -> Overview:
@@ -52,8 +65,10 @@ def read_overview(slide: Slide, layout: Layout) -> Overview:
     box = resolution.cover(reader.bounds)
     pixels = resolution.read(reader, box)
     tissue = find_tissue(pixels, mpp * resolution.downsample)
-    mask = tissue.mask & _region_mask(slide, layout, resolution, box) if layout.region else tissue.mask
-    return Overview(resolution, pixels, tissue, mask)
+    if not layout.region:
+        return Overview(resolution, pixels, tissue, tissue.mask, tissue.ink)
+    region = _region_mask(slide, layout, resolution, box)
+    return Overview(resolution, pixels, tissue, tissue.mask & region, tissue.ink & region)
 
 
 def _region_mask(slide: Slide, layout: Layout, resolution: Resolution, box: Box) -> NDArray[np.bool_]:
