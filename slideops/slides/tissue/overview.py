@@ -50,7 +50,7 @@ class Overview:
         red, green, blue = np.log(self.tissue.glass / self._tissue_pixels.clip(1)).T
         other_dye = (np.maximum(red, blue) > 1.05 * green) & (green > 0.1)  # red beside blue is purple on average
         pink = max(red.sum(), blue.sum()) < 0.9 * green.sum() and red.sum() + blue.sum() < 1.4 * green.sum()
-        return bool(pink and other_dye.mean() < 0.2)
+        return bool(pink and other_dye.sum() < 0.2 * len(green))
 
     @cached_property
     def _tissue_pixels(self) -> Pixels:
