@@ -303,10 +303,9 @@ def test_a_studys_copies_under_a_folder_of_slides_are_not_slides(tmp_path):
 
 
 def test_two_files_of_one_id_are_an_error_that_names_both(tmp_path):
-    for folder in "xy":
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "s.svs").touch()
-    with pytest.raises(SlideopsError, match=r"x/s.svs and .*y/s.svs"):
+    for name in ("s.svs", "s.tif"):
+        (tmp_path / name).touch()
+    with pytest.raises(SlideopsError, match=r"s.svs and .*s.tif"):
         api.inspect(tmp_path)
 
 

@@ -66,7 +66,7 @@ class TiffReader:
             return None if samples is None else shrunk(self._encoding.rgb(samples), shrink)
         except (ValueError, RuntimeError) as error:  # each codec has its own words, and none are a user's
             codec = COMPRESSION(first.page.compression).name
-            raise SlideError(f"part of its image data ({codec}) is damaged. {COPY_AGAIN}") from error
+            raise SlideError(f"it is damaged: part of its {codec} data cannot be decoded. {COPY_AGAIN}") from error
 
     @cached_property
     def _encoding(self) -> Encoding:

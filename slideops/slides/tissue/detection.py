@@ -20,6 +20,7 @@ from .texture import find_grain
 OVERVIEW_MPP = 8
 SMALLEST_SIDE, LARGEST_SIDE = 136, 4096
 GAP_UM, FAT_CELL_UM = 40, 120
+_STRAND = 40  # pixels from grain, over which a thin strand of an unknown stain is followed
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ def find_tissue(overview: NDArray[np.uint8], mpp: float) -> Tissue:
     if (surround := find_surround(overview, grain)).any():
         smooth[surround] = glass
         grain &= ~surround
-    stained, dense, ink = _classify(smooth, flat, grain, glass)
+    stained, dense, dark, ink = _classify(smooth, flat, grain, glass)
+    if np.count_nonzero(grain & stained) < np.count_nonzero(grain) / 2:  # colour is no witness to this stain
+        stained |= dark & ~flat & grow(grain, _STRAND) & ~grow(surround, HALO)
     found = sift((grain | stained) & ~ink, grain, ink, mpp, smooth, glass)
     # Fat is all but empty: only faint walls, a fat cell apart, show where it is.
     walls = found & ~grow(dense, 5)
@@ -54,13 +57,14 @@ def find_tissue(overview: NDArray[np.uint8], mpp: float) -> Tissue:
 
 
 def _classify(smooth: NDArray[np.uint8], flat: Mask, grain: Mask, glass: NDArray[np.float64]) -> Mask:
-    """Find stained, densely stained and inked pixels."""
+    """Find stained, densely stained, dark and inked pixels."""
 
     def classes(part: Part) -> Mask:
         density = measure(smooth[part], flat[part], glass)
-        return np.stack([_stained(density), density.colour > 0.25, find_ink(density, grain[part])])
+        dark = density.neutral + density.colour > 0.15
+        return np.stack([_stained(density), density.colour > 0.25, dark, find_ink(density, grain[part])])
 
-    return by_blocks(classes, (3, *flat.shape), REACH + HALO + 8)
+    return by_blocks(classes, (4, *flat.shape), REACH + HALO + 8)
 
 
 def _stained(density: OpticalDensity) -> Mask:

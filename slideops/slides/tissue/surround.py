@@ -26,7 +26,7 @@ def find_surround(overview: NDArray[np.uint8], grain: Mask) -> Mask:
     outline = ~erode(solid, 1)
     chosen = (area(unlit) > area(solid) / 2) & (area(outline & grow(grain, 4)) < area(outline) / 2)
     chosen[labels[corners][black_corners]] = True
-    return grow(grow(chosen.take(labels), 4) & dark, 1)
+    return grow(chosen.take(labels), 4) & dark
 
 
 def _at_most(pixels: NDArray[np.uint8], level: float) -> Mask:
