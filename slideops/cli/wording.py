@@ -93,9 +93,10 @@ def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
 
 def inspected(slides: Sequence[Inspected]) -> Iterator[str]:
     for slide in (slide for slide in slides if slide.status == "ok"):
+        note = f"; {slide.message}" if slide.message else ""
         yield (
             f"{slide.slide_id}: {slide.width:,} × {slide.height:,} px at {slide.mpp:.4g} µm/px, "
-            f"{slide.tissue_fraction:.1%} tissue, {slide.ink_fraction:.1%} ink, {slide.cells:,} cells"
+            f"{slide.tissue_fraction:.1%} tissue, {slide.ink_fraction:.1%} ink, {slide.cells:,} cells{note}"
         )
     yield from grouped((s.slide_id, f"{s.status}: {s.message}") for s in slides if s.status != "ok")
 

@@ -16,6 +16,7 @@ from filelock import FileLock
 
 from ..errors import LostSlideError
 from ..slides.discovery import Found, find_slides, told_apart
+from ..slides.naming import may_be_dicom
 from ..slides.slide import Slide
 from ..utils import s3
 from ..utils.files import atomic_write, remove
@@ -25,7 +26,7 @@ from .file_index import FileIndex
 from .study import Study
 
 SLIDES_AT_ONCE = 16
-_TOLD_BY_CONTENT = (".dcm", ".vms", ".vmu")  # only their first bytes say which files belong together
+_TOLD_BY_CONTENT = (".vms", ".vmu")  # as of DICOM, only their first bytes say which files belong together
 
 
 def find_in(folder: Path, bucket: str | None, features: bool) -> Found:
@@ -88,5 +89,6 @@ def _mirror(bucket: str, folder: Path) -> None:
             stamp = item.modified_ns + int(digest_of(item.size, item.etag), 16) % 10**6 * 1000
             if not (stub := folder / key).exists() or stub.stat().st_mtime_ns != stamp:
                 with atomic_write(stub) as partial:
-                    partial.write_bytes(s3.head_of(item.uri) if key.lower().endswith(_TOLD_BY_CONTENT) else b"")
+                    by_content = item.size and (may_be_dicom(key) or key.lower().endswith(_TOLD_BY_CONTENT))
+                    partial.write_bytes(s3.head_of(item.uri) if by_content else b"")
                     os.utime(partial, ns=(stamp, stamp))

@@ -155,7 +155,8 @@ class Pipeline:
         if isinstance(loaded, SlideError):
             job.fail(loaded)
         elif job.survey and job.keys:
-            colour = job.survey.info.colour if self._store.settings.stain_normalisation else None
+            info = job.survey.info
+            colour = info.colour if self._store.settings.stain_normalisation and info.looks_like_he else None
             yield from (_Piece(job, um, Cells(pixels, colour)) for um, pixels in loaded.items())
 
     def _write(self, batch: list[_Piece], encoded: Future[NDArray[np.float32]], meter: Meter) -> None:

@@ -70,7 +70,8 @@ def test_a_stored_study_opens_whole(root):
 
 
 @only("release-0.1.0")
-def test_a_stored_study_embeds_nothing_again_and_its_model_can_be_reproduced(root):
+def test_a_stored_study_is_embedded_again_once_and_its_model_can_be_reproduced(root):
+    assert api.retrain(root / "study").slides_embedded == 20  # its tissue was found by other rules
     assert api.retrain(root / "study").slides_embedded == 0
     for plan in root.rglob("plan.json"):  # it names the weights where they lay
         plan.write_text(plan.read_text().replace("/tmp/example", str(root)))

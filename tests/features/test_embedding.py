@@ -169,6 +169,13 @@ def test_embed_skips_what_is_done_and_spares_other_tools_files(tmp_path):
         api.embed(tmp_path, tmp_path)
 
 
+def test_stain_normalisation_leaves_another_stain_as_it_is(real_pixels, tmp_path):
+    write_svs(tmp_path / "s.svs", real_pixels[:448, :448, [1, 0, 2]].copy(), 0.5)  # blue and green, as of a trichrome
+    stores = (store_in(tmp_path, stain_normalisation=normalised) for normalised in (False, True))
+    plain, normalised = (result for store in stores for result in embed([Slide("s", tmp_path / "s.svs")], store))
+    np.testing.assert_array_equal(read_bag(plain.finest).features, read_bag(normalised.finest).features)
+
+
 def test_stain_normalisation_brings_a_pale_slide_nearer(real_pixels, tmp_path):
     write_svs(tmp_path / "a.svs", real_pixels, 0.5)
     write_svs(tmp_path / "b.svs", (255 * (real_pixels / 255) ** [0.8, 0.5, 0.6]).astype(np.uint8), 0.5)

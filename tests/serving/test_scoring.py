@@ -24,6 +24,7 @@ def test_a_mixed_batch_is_scored_and_every_slide_accounted_for(trained, tmp_path
     (batch / "broken.svs").write_text("not a slide")
     write_svs(batch / "007.svs", np.full((448, 448, 3), 244, np.uint8), 0.5)
     write_svs(batch / "odd.svs", tissue(1)[::4, ::4].repeat(4, axis=0).repeat(4, axis=1)[:, ::-1] // 4 * 3, 0.2)
+    write_svs(batch / "pen.svs", np.vstack([tissue(3), np.full((224, 448, 3), (20, 140, 40), np.uint8)]), 0.5)
     Image.fromarray(tissue(2, 90, 80)).save(batch / "tiny.png")
     with (trained.lab / "unseen.csv").open("a") as table:
         table.write("=1+1,someone,normal,A\n")
@@ -57,9 +58,10 @@ def test_a_mixed_batch_is_scored_and_every_slide_accounted_for(trained, tmp_path
         ("no_tissue", ""),
     ]
     assert (rows["odd"]["status"], "unlike the training" in rows["odd"]["message"]) == ("review", True)
+    assert (rows["pen"]["status"], "dropped as pen" in rows["pen"]["message"]) == ("review", True)
     assert rows["tiny"]["prediction"]
     assert "trained on this slide" in rows["'=1+1"]["message"]
-    assert len(list((out / "heatmaps").iterdir())) == len(list((out / "qupath").iterdir())) == 9
+    assert len(list((out / "heatmaps").iterdir())) == len(list((out / "qupath").iterdir())) == 10
 
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["metrics"]["cases"], summary["metrics"]["accuracy"]) == (6, 1)

@@ -19,7 +19,7 @@ from ...slides.readers.opening import open_reader
 from ...utils.files import atomic_write, write_text
 from ..runtime.scorer import PlainHeat
 from .heat import Levels, Mosaic, hottest, levels_of, relative
-from .qupath import write_geojson
+from .qupath import qupath_corners, write_geojson
 
 _HEATMAP_PX = 1600
 _FAINTEST = 0.2  # plain yellow, so that even a healthy slide shows where the model looked
@@ -55,7 +55,7 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
     with atomic_write(heatmap) as partial:
         partial.write_bytes(_png(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR)))
 
-    corners = coords - open_reader(path).bounds[:2] if has_pixels else coords  # QuPath counts from the scanned area
+    corners = qupath_corners(open_reader(path), coords, side) if has_pixels else coords
     if for_qupath := has_pixels or _in_slide_pixels(path):
         write_geojson(geojson, corners, side, maps, marked)
     centres = coords[marked].astype(np.float64) + side / 2

@@ -95,6 +95,7 @@ class Scorer:
         distances, unlike = zip(*map(self.model.ood.judge, usable), strict=True)
         reasons = list(dict.fromkeys(reason for own in unlike for reason in own))
         doubts = [f"unlike the training slides: {'; '.join(reasons)}" if reasons else "", shown.doubt]
+        doubts += dict.fromkeys(slide.info.pen_doubt for slide in usable)
         if any(slide.error and not isinstance(slide.error, NoTissueError) for slide in slides):
             doubts.append("some of its slides could not be read")
         return {

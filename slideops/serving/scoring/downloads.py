@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from ...errors import SlideopsError
 from ...slides.dicom import series_of
-from ...slides.naming import INDEXES, is_feature_name, is_slide_name
+from ...slides.naming import INDEXES, is_feature_name, is_slide_name, may_be_dicom
 from ...utils import s3
 from ...utils.files import file_name, require_room
 from ...utils.hashing import digest_of
@@ -52,9 +52,8 @@ def _downloaded(uri: str, downloads: Path) -> Path:
 
 def _slide_files(objects: Sequence[s3.Object]) -> list[s3.Object]:
     stems = tuple(item.uri.rpartition(".")[0] for item in objects if item.uri.lower().endswith(INDEXES))
-    return [
-        item for item in objects if is_slide_name(item.uri) or is_feature_name(item.uri) or item.uri.startswith(stems)
-    ]
+    kinds = (is_slide_name, is_feature_name, may_be_dicom)
+    return [item for item in objects if any(kind(item.uri) for kind in kinds) or item.uri.startswith(stems)]
 
 
 def _companions(uri: str) -> list[s3.Object]:
@@ -62,13 +61,13 @@ def _companions(uri: str) -> list[s3.Object]:
     stem, _, suffix = uri.rpartition(".")
     if suffix.lower() == "mrxs":
         return s3.objects_under(stem)
-    if suffix.lower() not in ("dcm", "vms", "vmu"):
+    if not (may_be_dicom(uri) or suffix.lower() in ("vms", "vmu")):
         return []
     beside = [item for item in s3.objects_under(uri.rpartition("/")[0], recursive=False) if item.uri != uri]
-    if suffix.lower() != "dcm":
+    if not may_be_dicom(uri):
         return [item for item in beside if item.uri.startswith(stem)]
     series = _series_at(uri)
-    return [item for item in beside if item.uri.lower().endswith(".dcm") and _series_at(item.uri) == series]
+    return [item for item in beside if series and may_be_dicom(item.uri) and _series_at(item.uri) == series]
 
 
 def _series_at(uri: str) -> str | None:
