@@ -59,8 +59,8 @@ class Cohort:
 def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     settings = study.settings
     lab = Lab(study)
+    tables = open_tables(study.table, () if study.table.path else lab.found.slides)
     found = lab.found
-    tables = open_tables(study.table, found.slides)
     last, history = _versioned(study)
     forgotten = Forgotten.of(study)
     table = _with_slides(study, forgotten.noted(labels_in(tables, settings.classes)), found, history, settle_seconds)

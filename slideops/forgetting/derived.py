@@ -78,6 +78,8 @@ def erase_working_files(study: Study, traces: Traces) -> None:
     pattern = naming(traces)
     for file in [file for file in study.work.glob("set-aside/**/*") if pattern.search(file.name)]:
         remove(file)
+    if (page := study.work / "comparison.html").exists() and pattern.search(page.read_text(encoding="utf-8")):
+        remove(page)
     if storage := study.settings.services.storage:
         for name in ("parcels", "transit", "tune"):
             s3.remove_under(f"{storage.rstrip('/')}/{name}")
