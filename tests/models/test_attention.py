@@ -19,10 +19,14 @@ def random_grid(rng, rows, columns):
     return rng.normal(size=(WIDTH, rows, columns)) * tissue, tissue
 
 
+def places_of(grids):
+    return np.concatenate([np.argwhere(tissue) + np.array([100 * index, 0]) for index, (_, tissue) in enumerate(grids)])
+
+
 def batch_of(grids, kernel):
-    places = [np.argwhere(tissue) + np.array([100 * index, 0]) for index, (_, tissue) in enumerate(grids)]
+    sizes = [int(tissue.sum()) for _, tissue in grids]
     features = torch.tensor(np.concatenate([cells[:, tissue].T for cells, tissue in grids]), dtype=torch.float32)
-    return BagBatch(features, torch.from_numpy(neighbours_of(np.concatenate(places), kernel)), list(map(len, places)))
+    return BagBatch(features, torch.from_numpy(neighbours_of(places_of(grids), kernel)), sizes)
 
 
 def random_network(seed, heads, kernel, **options):
@@ -72,11 +76,31 @@ def test_a_bag_does_not_depend_on_what_it_is_batched_with(options, seed, heads):
     torch.testing.assert_close(network(batch_of(grids, 3)).logits, alone, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("heads", [0, 2])
+def test_behind_a_hidden_layer_a_cells_evidence_is_what_it_would_get_alone(heads):
+    batch = batch_of([random_grid(np.random.default_rng(0), 4, 5)], 1)
+    network = random_network(0, heads, 1, members=2, hidden=5)
+    alone = network(replace(batch, sizes=[1] * len(batch.features))).logits
+    torch.testing.assert_close(network.explained(batch).evidence[0, :, 0], alone.movedim(0, -1))
+
+
 def test_with_no_heads_it_is_the_mean():
     batch = batch_of([random_grid(np.random.default_rng(0), 4, 5)], 1)
     network = random_network(0, 0, 1)
     expected = network.first[0, 0] @ batch.features.mean(0) + network.first_bias[0]
     torch.testing.assert_close(network(batch).logits[0, 0], expected)
+
+
+@pytest.mark.parametrize(("options", "smoothing"), [({}, 0), ({}, 0.5), ({"hidden": 5}, 0)])
+@given(seed=st.integers(0, 99))
+def test_plain_pooling_gives_the_same_from_the_bags_means_alone(options, smoothing, seed):
+    rng = np.random.default_rng(seed)
+    grids = [random_grid(rng, *rng.integers(1, 7, 2)) for _ in range(3)]
+    batch = batch_of(grids, 1)
+    weights = torch.tensor(rng.uniform(0.1, 1, len(batch.features)), dtype=torch.float32)
+    batch = replace(batch, weights=weights, smoother=smoother_of(places_of(grids), smoothing) if smoothing else None)
+    network = random_network(seed, 0, 1, members=2, **options)
+    torch.testing.assert_close(network(batch.means()).logits, network(batch).logits, atol=1e-4, rtol=1e-4)
 
 
 @given(st.integers(0, 99))

@@ -200,6 +200,8 @@ def test_all_of_a_plain_resnet_trains_in_the_machines_own_precision_and_by_the_s
 def test_a_member_never_learns_from_its_own_fold(build, context, cases, name, monkeypatch):
     monkeypatch.setattr("slideops.models.heads.bags.has_bf16", lambda device: False)  # whose rounding would hide a leak
     brief = {} if name.startswith("texture") else {"epochs": 1}
+    if name in ("default", "pooling"):
+        brief["steps"] = 12  # over many steps, Adam would blow rounding up to the size of a leak
 
     def scores(cohort):
         return list(build(name, context, **brief).fit(cohort, FOLDS))[-1]
@@ -210,6 +212,23 @@ def test_a_member_never_learns_from_its_own_fold(build, context, cases, name, mo
     # Nor does it standardise or whiten by its own fold's tissue.
     swapped = scores(cases[:3] + [replace(case, slides=cases[2].slides) for case in cases[3:9]] + cases[9:])
     np.testing.assert_allclose(before[:3], swapped[:3], atol=2e-3)
+
+
+@pytest.mark.parametrize("changes", [{"heads": 4}, {"heads": 4, "hidden": 16, "whitening": 0}])
+def test_a_heads_map_of_each_class_lies_on_that_class(build, context, cases, slides, changes):
+    method = build("pooling", context, **changes)
+    list(method.fit(cases, FOLDS))
+    [heat] = method.predict(Case("mixed", (slides[-1],))).heats
+    pieces = heat.coords[heat.values.argmax(axis=0), 0] // (3 * SIDE)
+    assert pieces[1:].tolist() == [2, 1]
+
+
+def test_pooling_reads_each_file_once_even_with_no_room_to_keep_the_cells(build, context, cases, monkeypatch):
+    read = []
+    monkeypatch.setattr("slideops.models.heads.bags._SHARE_OF_MEMORY", 0)
+    monkeypatch.setattr("slideops.models.heads.bags.read_bag", lambda file: read.append(file) or read_bag(file))
+    list(build("pooling", replace(context, seed=7)).fit(cases, FOLDS))  # no other test has loaded them by this seed
+    assert sorted(read) == sorted(case.slides[0].files[112] for case in cases)
 
 
 def test_the_final_fit_learns_from_every_fold(build, context, cases):

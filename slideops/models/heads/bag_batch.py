@@ -83,6 +83,14 @@ class BagBatch:
         smoothed = products if self.smoother is None else _Smoothed.apply(products, self.smoother)
         return torch.unflatten(smoothed, 1, weights.shape[:2]) + biases
 
+    def means(self) -> "BagBatch":
+        """Return a batch in which each bag is one cell: the weighted mean of its smoothed cells."""
+        weights = self.features.new_ones(len(self.features)).float() if self.weights is None else self.weights
+        shares = weights if self.smoother is None else self.smoother @ weights
+        bags = zip(shares.split(list(self.sizes)), self.features.split(list(self.sizes)), strict=True)
+        means = torch.stack([own @ cells.float() / own.sum() for own, cells in bags])
+        return BagBatch(means, torch.arange(len(means), device=means.device)[:, None], [1] * len(means))
+
     def softmax(self, values: Tensor) -> Tensor:
         """Turn values by cell, member and head into each bag's attention."""
         if self.weights is not None:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from ...features.encoders.device import has_bf16
 from ...features.reading import read_bag, read_info
 from ...utils.parallel import usable_cores, usable_memory
-from .bag_batch import BagBatch, Scaling, neighbours_of, smoother_of
+from .bag_batch import BagBatch, neighbours_of, smoother_of
 from .params import HeadParams
 from .standardisation import Standardisation
 
@@ -57,14 +57,14 @@ class Loaded:
         weights = torch.from_numpy(np.concatenate([bag.weights for own in bags for bag in own])).to(device)
         return cls(features, np.concatenate(places), sizes, weights)
 
-    def batch(self, params: HeadParams, scaling: Scaling) -> BagBatch:
+    def batch(self, params: HeadParams) -> BagBatch:
         key = (params.kernel, params.smoothing)
         device = self.features.device
         if key not in self._batches:
             neighbours = torch.from_numpy(neighbours_of(self.places, params.kernel)).to(device)
             smoother = smoother_of(self.places, params.smoothing).to(device) if params.smoothing else None
             self._batches[key] = BagBatch(self.features, neighbours, self.sizes, smoother, weights=self.weights)
-        return replace(self._batches[key], scaling=scaling)
+        return self._batches[key]
 
 
 class TrainingSet:
@@ -87,10 +87,20 @@ class TrainingSet:
             np.random.default_rng(seed).permutation(len(cases)), math.ceil(len(cases) / per_group)
         )
         self._kept: dict[int, Loaded] = {}
+        self._means: dict[tuple[int, float], BagBatch] = {}
         memory = torch.cuda.mem_get_info()[1] if device.type == "cuda" else usable_memory()
         self._room = memory * _SHARE_OF_MEMORY / usable_cores()
 
-    def __getitem__(self, group: int) -> Loaded:
+    def batch(self, group: int, params: HeadParams) -> BagBatch:
+        """A head that sees only each bag's mean is given that, which is found once and is small enough to keep."""
+        if not params.sees_only_means:
+            return self._loaded(group).batch(params)
+        key = (group, params.smoothing)
+        if key not in self._means:
+            self._means[key] = self._loaded(group).batch(params).means()
+        return self._means[key]
+
+    def _loaded(self, group: int) -> Loaded:
         if group in self._kept:
             return self._kept[group]
         cases = [self._cases[index] for index in self.groups[group]]

@@ -3,7 +3,7 @@
 Several members, one for each fold, share every product with the features, which is where the time goes.
 """
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -49,7 +49,7 @@ class GridAttention(Head):
         ]
 
     def forward(self, batch: BagBatch) -> Attended:
-        if self.second is None or self.second_bias is None:
+        if self.second is None:
             # A linear classifier commutes with pooling, so one product gives attention and evidence both.
             filters = self._filter_rows()
             classifier = self.first.flatten(1, 2)
@@ -61,8 +61,15 @@ class GridAttention(Head):
             return Attended(logits, attention, evidence)
         attention = self._attention(batch, batch.times(self._filter_rows()))
         joined = functional.dropout(self.pool(batch, attention), self.dropout, self.training)
-        hidden = functional.relu(torch.einsum("bmhw,mhow->bmo", joined, self.first) + self.first_bias)
-        return Attended(torch.einsum("bmo,moc->bmc", hidden, self.second) + self.second_bias, attention)
+        return Attended(self._classify(torch.einsum("bmhw,mhow->bmo", joined, self.first)), attention)
+
+    def explained(self, batch: BagBatch) -> Attended:
+        """Behind a hidden layer, a cell's evidence is what a bag of that one cell would get."""
+        attended = self.forward(batch)
+        if attended.evidence is not None:
+            return attended
+        alone = self._classify(batch.times(self.first.sum(1)))
+        return attended._replace(evidence=batch.padded(alone[:, :, None], 0))
 
     @staticmethod
     def pool(batch: BagBatch, attention: Tensor) -> Tensor:
@@ -70,6 +77,11 @@ class GridAttention(Head):
         bags = zip(attention, batch.features.split(list(batch.sizes)), strict=True)
         pooled = torch.stack([weights[..., : len(cells)] @ cells.float() for weights, cells in bags])
         return pooled if batch.scaling is None else batch.scaling.standardised(pooled)
+
+    def _classify(self, products: Tensor) -> Tensor:
+        """Turn the first layer's products, by bag, member and hidden unit, into logits."""
+        hidden = functional.relu(products + self.first_bias)
+        return torch.einsum("bmo,moc->bmc", hidden, self.second) + cast(Tensor, self.second_bias)
 
     def _filter_rows(self) -> Tensor:
         """The axes are member, place and head together, and feature."""

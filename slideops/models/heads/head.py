@@ -26,6 +26,10 @@ class Head(nn.Module, ABC):
     def forward(self, batch: BagBatch) -> Attended:
         """A bag's result must not depend on the other bags, nor a member's on the other members."""
 
+    def explained(self, batch: BagBatch) -> Attended:
+        """This runs for a heat map, so a head may add evidence here that would cost too much in training."""
+        return self.forward(batch)
+
     def parameter_groups(self, params: Any) -> list[dict[str, Any]]:
         """Return them as Adam takes them."""
         return [{"params": list(self.parameters()), "lr": params.learning_rate, "weight_decay": params.l2}]

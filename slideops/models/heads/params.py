@@ -23,11 +23,19 @@ class HeadParams(Settings):
     epochs: int = Field(6, ge=1)
     final_fit: bool = False  # one more member learns from all the folds, and it is the one that predicts
 
+    @property
+    def sees_only_means(self) -> bool:
+        return False
+
 
 class GridAttentionParams(HeadParams):
     heads: int = Field(4, ge=0, le=256)  # none is plain mean pooling
     hidden: int = Field(0, ge=0)  # the width of a fully connected classifier; none is a linear one
     dropout: float = Field(0.0, ge=0, lt=1)  # of a fully connected classifier's input
+
+    @property
+    def sees_only_means(self) -> bool:
+        return not self.heads
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -3,7 +3,7 @@
 import math
 import pkgutil
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import islice
 
 import numpy as np
@@ -14,8 +14,10 @@ from ...evaluation.metrics import Integers, Scores
 from ...features.encoders.device import best_device
 from ...features.reading import read_positions
 from ..method import Case, Heat, Method, Prediction, labels_of, member_weights
+from .bag_batch import BagBatch
 from .bags import Files, Loaded, training_set
 from .head import Attended, Head
+from .optimiser import CosineAdam
 from .params import HEADS, HeadParams
 from .standardisation import Standardisation
 
@@ -34,31 +36,29 @@ class HeadTrainer(Method[HeadParams]):
         weights = torch.tensor(member_weights(target, labels_of(cases), folds, members)).float().to(device)
         labels = torch.tensor(labels_of(cases), device=device)
         steps = math.ceil(max(params.steps, params.epochs * len(data.groups)) / self.rounds)
-        optimiser = torch.optim.Adam(self.head.parameter_groups(params), fused=True)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps * self.rounds)
+        optimiser = CosineAdam(self.head.parameter_groups(params), steps * self.rounds)
         order = _endless_shuffle(len(data.groups), self.context.seed)
         for _ in range(self.rounds):
             self.head.train()
             for group in islice(order, steps):
                 rows = data.groups[group]
-                optimiser.zero_grad()
-                attended = self._attend(data[group])
+                attended = self._attend(data.batch(group, params))
                 losses = target.loss(attended.logits, labels[rows]) + attended.extra_loss
                 # Members share no weights, so the sum trains each as if it were alone.
-                (losses * weights[rows]).mean(0).sum().backward()
-                optimiser.step()
-                schedule.step()
+                optimiser.descend((losses * weights[rows]).mean(0).sum())
             self.head.eval()
             scores = np.empty((len(cases), target.outputs))
             with torch.no_grad():
                 for group, rows in enumerate(data.groups):
-                    scores[rows] = self._attend(data[group]).logits.cpu().numpy()[np.arange(len(rows)), folds[rows]]
+                    logits = self._attend(data.batch(group, params)).logits.cpu().numpy()
+                    scores[rows] = logits[np.arange(len(rows)), folds[rows]]
             yield scores
 
     @torch.no_grad()
     def predict(self, case: Case) -> Prediction:
         files = self._files(case)
-        attended = self._attend(Loaded.read([files], self._standardisation, self._scaling.scale.device, torch.float32))
+        loaded = Loaded.read([files], self._standardisation, self._scaling.scale.device, torch.float32)
+        attended = self.head.explained(replace(loaded.batch(self.params), scaling=self._scaling))
         values = self._heat(attended).cpu().numpy()
         heads = attended.attention[0].mean(0).T.cpu().numpy()
         heats = []
@@ -83,8 +83,8 @@ class HeadTrainer(Method[HeadParams]):
         self._standardisation = standardisation
         self._scaling = standardisation.scaling(self.params.whitening, device)
 
-    def _attend(self, loaded: Loaded) -> Attended:
-        attended: Attended = self.head(loaded.batch(self.params, self._scaling))
+    def _attend(self, batch: BagBatch) -> Attended:
+        attended: Attended = self.head(replace(batch, scaling=self._scaling))
         return attended
 
     def _heat(self, attended: Attended) -> Tensor:
