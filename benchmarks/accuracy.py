@@ -2,45 +2,28 @@
 
 import argparse
 import sys
-import tempfile
 from functools import partial
 from itertools import compress, product
 from pathlib import Path
 
 import numpy as np
-import torch
-from heads import COHORTS, DEFAULT, RELEASE, Cohort, running
+from heads import COHORTS, DEFAULT, RELEASE, Cohort, running, search_and_predict
 from joblib import Parallel, delayed
 from needle import FIELD
-from safetensors.torch import load_file
 from scipy.special import softmax
 
 from slideops.evaluation.intervals import bootstrap, interval
 from slideops.evaluation.metrics import summary
 from slideops.models.method import Case, Heat
-from slideops.models.model import joined_prediction
-from slideops.training.final_model import FinalModel
-from slideops.training.successive_halving import SuccessiveHalving
-from slideops.training.trial import fit_trial
 
 
 def ours(cohort: Cohort, cases: list[Case], tested: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-    """Return the calls, the probabilities and whether the top cell is in the lesion. The trials run here in turn."""
-    torch.set_num_threads(1)
-    job = cohort.job(DEFAULT, list(compress(cases, ~tested)), seed)
-    with tempfile.TemporaryDirectory() as folder:
-        halving = SuccessiveHalving(job, DEFAULT.candidates, Path(folder))
-        while waiting := halving.waiting():
-            fit_trial(job, waiting[0].params, waiting[0].short, 1, waiting[0].folder)
-        final = FinalModel.of(job, halving.results(), DEFAULT.committee)
-        methods = [job.method_with(final.trials[index].params) for index in final.members]
-        for method, index in zip(methods, final.members, strict=True):
-            method.restore(load_file(final.trials[index].learnt))
+    """Return the calls, the probabilities and whether the top cell is in the lesion."""
     test = list(compress(cases, tested))
-    predicted = [joined_prediction(methods, list(final.members.values()), case) for case in test]
+    target, predicted = search_and_predict(DEFAULT, cohort.job(DEFAULT, list(compress(cases, ~tested)), seed), test)
     scores = np.array([own.scores for own in predicted])
     found = [in_lesion(cohort, case, own.heats[0]) for case, own in zip(test, predicted, strict=True)]
-    return *job.target.calibrated(final.scores, job.labels).predict(scores), np.array(found)
+    return *target.predict(scores), np.array(found)
 
 
 def theirs(mode: str, command: list[str], cohort: Cohort, cases: list[Case], tested: np.ndarray, seed: int) -> tuple:

@@ -1,27 +1,34 @@
-"""The benchmarks of classifiers share embedded cohorts, and peers in their own environments."""
+"""The benchmarks of classifiers share embedded cohorts, the search, and peers in their own environments."""
 
 import json
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from cohorts import glas_folder
 from needle import GLAS_MPP, write_needle_cohort
+from safetensors.torch import load_file
 from timing import PEERS
 
 from slideops.evaluation.metrics import Predictions
 from slideops.features.source import embed
 from slideops.features.store import Store
-from slideops.models.method import Case, Context
+from slideops.models.method import Case, Context, Prediction
+from slideops.models.model import joined_prediction
 from slideops.models.recipes import Recipe, load_recipe
 from slideops.models.targets.class_names import arrange_classes
 from slideops.models.targets.classes import Classes
+from slideops.models.targets.target import Target
 from slideops.slides.discovery import slides_in
+from slideops.training.final_model import FinalModel
 from slideops.training.plan import patient_folds
-from slideops.training.trial import Job
+from slideops.training.successive_halving import SuccessiveHalving
+from slideops.training.trial import Job, fit_trial
 
 DEFAULT = load_recipe("default", {})
 RELEASE = load_recipe("default", {"default": {"features": {"views": []}}})  # it has release 0.1.0's features
@@ -49,8 +56,7 @@ class Cohort:
 
     @property
     def target(self) -> Classes:
-        classes, ordered = arrange_classes(self.table.label, ())
-        return Classes(classes=classes, ordered=ordered)
+        return classes_of(self.table)
 
     def cases(self, recipe: Recipe, **changes: object) -> list[Case]:
         store = Store.with_encoders(self.features, recipe.embedding.model_copy(update=changes))
@@ -65,12 +71,36 @@ class Cohort:
         return table.block.to_numpy() if "block" in table else patient_folds(table.patient_id, table.label, 4, seed)
 
     def job(self, recipe: Recipe, cases: list[Case], seed: int) -> Job:
-        folds = patient_folds([case.patient for case in cases], [case.label for case in cases], recipe.folds, seed)
-        return Job(recipe.method, Context(self.target, recipe.embedding, seed=seed), cases, folds)
+        return job_of(recipe, self.target, cases, seed)
 
     def predictions(self, calls: np.ndarray, probabilities: np.ndarray) -> Predictions:
         labels = np.array(list(map(self.target.encode, self.table.label)))
         return Predictions(self.target.classes, labels, calls, probabilities, self.table.patient_id.to_numpy(str))
+
+
+def classes_of(table: pd.DataFrame) -> Classes:
+    classes, ordered = arrange_classes(table.label, ())
+    return Classes(classes=classes, ordered=ordered)
+
+
+def job_of(recipe: Recipe, target: Target, cases: list[Case], seed: int) -> Job:
+    folds = patient_folds([case.patient for case in cases], [case.label for case in cases], recipe.folds, seed)
+    return Job(recipe.method, Context(target, recipe.embedding, seed=seed), cases, folds)
+
+
+def search_and_predict(recipe: Recipe, job: Job, test: list[Case]) -> tuple[Target, list[Prediction]]:
+    """Return the calibrated target, and the final model's prediction of each test case. The trials run in turn."""
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        halving = SuccessiveHalving(job, recipe.candidates, Path(folder))
+        while waiting := halving.waiting():
+            fit_trial(job, waiting[0].params, waiting[0].short, 1, waiting[0].folder)
+        final = FinalModel.of(job, halving.results(), recipe.committee)
+        methods = [job.method_with(final.trials[index].params) for index in final.members]
+        for method, index in zip(methods, final.members, strict=True):
+            method.restore(load_file(final.trials[index].learnt))
+    predicted = [joined_prediction(methods, list(final.members.values()), case) for case in test]
+    return job.target.calibrated(final.scores, job.labels), predicted
 
 
 class Peer:

@@ -20,7 +20,8 @@ default:
         pooling: {blocks: [4, 6, 8], correlated: 48}
   params: {final_fit: true}
   search:
-    - {cell_um: [112, 224, 448], heads: [0], smoothing: [0], l2: [0.03, 0.3], learning_rate: [0.003]}
+    - {cell_um: [112, 224, 448], heads: [0], smoothing: [0], l2: [0.03], whitening: [1], learning_rate: [0.003]}
+    - {cell_um: [112, 224, 448], heads: [0], smoothing: [0], l2: [0.3], learning_rate: [0.003]}
     - {cell_um: [112, 224], heads: [1, 4], kernel: [1, 3], l2: [0.1], whitening: [1]}
     - {cell_um: [224], heads: [16], l2: [0.1], whitening: [1]}
     - {cell_um: [448], heads: [1], l2: [0.03, 0.3], whitening: [1], smoothing: [0]}
@@ -34,21 +35,32 @@ default:
   with_imported_features:
     features: &imported {views: [], stain_normalisation: false}
     search:
-      - {heads: [0], smoothing: [0], l2: [0.003, 0.03, 0.3], learning_rate: [0.003]}
-      - {heads: [1, 4], l2: [0.003, 0.03, 0.3], whitening: [1]}
+      - {heads: [0], smoothing: [0], l2: [0.03], whitening: [1], learning_rate: [0.003]}
+      - {heads: [0], smoothing: [0], l2: [0.3], learning_rate: [0.003]}
+      - {heads: [1, 4], l2: [0.1], whitening: [1]}
+      - {heads: [1, 4], whitening: [0], learning_rate: [0.005]}
+      - heads: [1]
+        hidden: [128]
+        dropout: [0.3]
+        l2: [0.003, 0.01]
+        learning_rate: [0.003]
+        smoothing: [0]
+        whitening: [0]
 
 pooling:
   description: The mean of the frozen features, and logistic regression
   method: attention
   features: *views
-  params: {heads: 0, smoothing: 0, learning_rate: 0.003, final_fit: true}
+  params: {heads: 0, smoothing: 0, whitening: 1, learning_rate: 0.003, final_fit: true}
   search: {cell_um: [112, 224, 448], l2: [0.03, 0.3]}
   committee: 3
   with_one_encoder:
     features: *one_encoder
+    params: {whitening: 0.5}
     search: {cell_um: [112, 224], l2: [0.03, 0.3]}
   with_imported_features:
     features: *imported
+    params: {whitening: 0.5}
     search: {l2: [0.003, 0.03, 0.3]}
 
 # The methods below store no features. Their cells say where the tissue is, and two sizes let them tell a wrong scale.
