@@ -283,6 +283,15 @@ def ui(study: PathLike = ".", *, port: int = 5000) -> None:
         serve_ui(registry, port)
 
 
+def review(results: PathLike | None = None, *, study: PathLike = ".", port: int = 8300) -> None:
+    """Serve the viewer on loopback, over one folder of results or all the study's, until interrupted."""
+    opened = _open(study)
+    from .serving.review.server import serve_viewer
+
+    with libraries_logging_to(opened.scratch):
+        serve_viewer(opened, _optional(results), port)
+
+
 def schedule(study: PathLike = ".", *, port: int = 4200) -> None:
     """Retrain, and score the inbox, at the times in study.yaml, until interrupted. `port` is the Prefect UI's."""
     opened = _open(study)

@@ -9,6 +9,8 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 from labs import add_features, add_slides, make_feature_study, make_study, run
+from playwright.sync_api import sync_playwright
+from running import require
 from servers import Seaweed, short_folder
 
 # Importing slideops turns telemetry off, before any test imports a library.
@@ -97,6 +99,14 @@ def shared_ray(tmp_path_factory):
     home = tmp_path_factory.mktemp("ray")
     with Cluster(Study(home, StudySettings(name="ray", slides=home, labels={"path": home}))) as cluster:
         yield cluster.nodes
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(shutil.which("chromium"), "Chromium")
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*quiet, "--disable-sync"])
 
 
 @pytest.fixture

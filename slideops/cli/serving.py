@@ -37,6 +37,18 @@ def rollback(study: StudyOption = HERE, json: Json = False) -> None:
         screen.show(decision, wording.decided(decision))
 
 
+def review(
+    results: Annotated[
+        Path | None, Argument(help="A folder that `score` wrote to. By default, all the study's.")
+    ] = None,
+    study: StudyOption = HERE,
+    port: Annotated[int, Option(min=0, max=65535, help="On this machine's loopback address.")] = 8300,
+) -> None:
+    """Check calls at full magnification, and correct them, until Ctrl-C."""
+    with terminal(study):
+        api.review(results, study=study, port=port)
+
+
 def export(
     out: Out,
     version: Annotated[str, Argument(help="A model version or alias.")] = "champion",

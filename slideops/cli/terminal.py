@@ -49,6 +49,7 @@ def terminal(study: Path | None = None, as_json: bool = False) -> Iterator[Scree
     screen = Screen(out, err, as_json)
     record = logging.StreamHandler(sys.stderr)
     record.setLevel(logging.INFO)
+    record.addFilter(lambda line: not getattr(line, "screen_only", False))  # such as an address with its token
     log.handlers, log.propagate = [screen, record], False
     log.setLevel(logging.DEBUG)
     try:

@@ -25,6 +25,7 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("slideops-dem
             f"  the worklist and heat maps   {folder / 'results/report.html'}",
             f"  the predictions              {folder / 'results/predictions.csv'}",
             f"  the trials, in MLflow        slideops ui --study {shlex.quote(str(folder))}",
+            f"  the slides, in the viewer    slideops review --study {shlex.quote(str(folder))}",
         )
 
 

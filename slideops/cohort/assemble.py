@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from ..features.settings import FeatureKind
 from ..slides.discovery import Found, with_annotations
 from ..utils.names import name_key, patient_key, readable, respelled
 from .changes import Changes
+from .corrections import Correction, corrected
 from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
 from .examination import changed_in_place, examined, settle_kind, twins_among
 from .file_index import FileIndex
@@ -51,6 +53,7 @@ class Cohort:
     notes: list[str]  # what the user should know, though it stops nothing
     leaving: list[Versioned]  # the slides of the last data version that the next would lack
     departed: list[Versioned]  # those, and the slides that left earlier and have not come back
+    corrections: list[Correction]
     changes: Changes
     other_column: bool  # the labels of the last data version came from another column
     feature_kind: FeatureKind | None  # of its files, if they hold features
@@ -65,6 +68,8 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     forgotten = Forgotten.of(study)
     table = _with_slides(study, forgotten.noted(labels_in(tables, settings.classes)), found, history, settle_seconds)
     rows = examined(lab, table[table.note == ""].reset_index(drop=True))
+    reviewed = corrected(study, rows, partial(examined, lab))
+    rows = reviewed.rows
     # A forgotten patient's slide is not taken in under another id either.
     returned = [row.slide_id for row in rows.itertuples() if row.slide and forgotten.has("content", row.slide.digest)]
     table.loc[table.slide_id.isin(returned), "note"] = FORGOTTEN_NOTE
@@ -90,16 +95,18 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     rows["assigned"] = [splits[name_key(patient)] for patient in rows.patient_id]
 
     problems, notes = target.doubts(list(rows.label), settings)
+    notes += [f"{slide}: {which}" for slide, which in reviewed.notes]
     merged = [f"patient {typed!r} is taken to be {kept!r}" for typed, kept in spelling.items() if typed != kept]
     return Cohort(
         rows=rows,
         splits=splits,
         strata=list(dict.fromkeys([*target.classes, *rows.stratum])),
-        left_out=list(_left_out(study, table, found, forgotten)),
+        left_out=[*_left_out(study, table, found, forgotten), *(Issue(*own) for own in reviewed.left_out)],
         questions=[Issue(None, question) for question in (*open_questions(tables), *problems)],
         notes=notes + merged + changed_in_place(rows, last) if settings.in_place else notes + merged,
         leaving=_absent(last, rows),
         departed=_absent(history, rows),
+        corrections=reviewed.corrections,
         changes=Changes.between(last, rows, bool(target.classes)),
         other_column=study.last_label_column not in (None, settings.labels.label_column),
         feature_kind=feature_kind,

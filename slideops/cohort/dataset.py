@@ -19,6 +19,7 @@ from .file_index import FileIndex
 FORMAT_VERSION = 2  # a version that has neither of the last two files below is still written as format 1
 SLIDES, ANNOTATIONS, LABELS, SPLITS, FORMAT = "slides", "annotations", "labels.csv", "splits.csv", "format_version"
 DEPARTED = "departed.csv"  # the slides that earlier versions held and this one does not, if there are any
+CORRECTIONS = "corrections.csv"  # those of `slideops review` that stand, if there are any
 IN_PLACE = "slides.csv"  # stands for slides/ where the slides are left in place: the paths and digest of each
 FEATURE_KIND = "features.json"  # says what kind of features the files hold, if they are not slides
 

@@ -17,8 +17,10 @@ from ..utils.files import atomic_write, remove, require_room, write_text
 from ..utils.logging import log, tracked
 from ..utils.names import readable
 from .assemble import Cohort
+from .corrections import as_table
 from .dataset import (
     ANNOTATIONS,
+    CORRECTIONS,
     DEPARTED,
     FEATURE_KIND,
     FORMAT,
@@ -68,6 +70,10 @@ def ingest(cohort: Cohort, study: Study) -> None:
     if cohort.feature_kind:
         write_text(data / FEATURE_KIND, cohort.feature_kind.model_dump_json())
     _write_table(data / SPLITS, splits)
+    if cohort.corrections:
+        _write_table(data / CORRECTIONS, as_table(cohort.corrections))
+    else:
+        remove(data / CORRECTIONS)
     if cohort.departed:  # before the labels, which are the only other record of these slides
         _write_table(data / DEPARTED, pd.DataFrame(cohort.departed).sort_values("file"))
     if in_place:

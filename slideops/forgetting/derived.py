@@ -8,8 +8,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from platformdirs import user_log_path
 
+from ..cohort.corrections import JOURNAL
 from ..cohort.dataset import Dataset
 from ..cohort.file_index import FileIndex
 from ..cohort.study import Study
@@ -24,8 +26,9 @@ from ..slides.slide import Slide, SlideInfo
 from ..slides.survey import SURVEYS
 from ..training.plan import store_for, study_recipe
 from ..utils import s3
-from ..utils.files import remove, sweep_partials
+from ..utils.files import remove, sweep_partials, write_text
 from ..utils.logging import LOG_FILE
+from ..utils.names import patient_key
 
 # Prefect's records of what flows said: rows to delete, and columns to empty where the row must stay.
 _SAID = {
@@ -43,7 +46,7 @@ _EMPTIED: dict[str, dict[str, str | None]] = {
 
 def naming(traces: Traces) -> re.Pattern[str]:
     """It finds any of their ids as a whole word, also where JSON has escaped it."""
-    names = {*traces.patients, *traces.slides, *map(bare_id, traces.slides)} - {""}
+    names = {*traces.digests, *traces.patients, *traces.slides, *map(bare_id, traces.slides)} - {""}
     forms = names | {json.dumps(name)[1:-1] for name in names}
     return re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, forms)) or '(?!)'})(?![^\W_])", re.IGNORECASE)
 
@@ -87,6 +90,7 @@ def erase_working_files(study: Study, traces: Traces) -> None:
 
 def erase_logs(study: Study, traces: Traces) -> None:
     pattern = naming(traces)
+    _erase_corrections(study, traces)
     for file in [*study.work.glob(f"{LOG_FILE}*"), *user_log_path("slideops").glob(f"{LOG_FILE}*")]:
         with file.open("r+", encoding="utf-8", errors="surrogateescape", newline="") as log:  # in place: it is open
             kept = [line for line in log if not pattern.search(line)]
@@ -103,6 +107,18 @@ def erase_logs(study: Study, traces: Traces) -> None:
                     connection.execute(f"UPDATE {table} SET {column} = ? WHERE names({column})", [empty])
             connection.execute("VACUUM")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _erase_corrections(study: Study, traces: Traces) -> None:
+    if (journal := study.work / JOURNAL).exists():
+        with FileLock(study.work / "corrections.lock"):
+            events = {line: json.loads(line) for line in journal.read_text().split("\n") if line.endswith("}")}
+            others = (
+                line
+                for line, own in events.items()
+                if patient_key(own.get("patient_id", "")) not in traces.keys and own.get("digest") not in traces.digests
+            )
+            write_text(journal, "\n".join(others))
 
 
 def _size_of(slide: Slide) -> tuple[int, int]:

@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..cohort.corrections import as_table, in_force
+from ..cohort.dataset import CORRECTIONS
 from ..cohort.lab import Lab
 from ..cohort.study import Study
 from ..cohort.tables.headers import open_tables
@@ -63,6 +65,7 @@ def forget(study: Study, patients: Sequence[str], confirm: Callable[[Erasure], b
         versions = [member.rewriting.find(traces, scratch / str(index)) for index, member in enumerate(members)]
         for own in family:
             _from_the_labs_table(own, traces)
+            traces.take_in({CORRECTIONS: as_table(in_force(own))})
         results = [batch for own in family for batch in Results.holding(own, traces)]
         _require_known(patients, traces, study)
         trained = [Trained(member.study, member.registry, traces) for member in members]

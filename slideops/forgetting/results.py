@@ -10,8 +10,8 @@ from ..cohort.study import Study
 from ..cohort.tables.matching import bare_id
 from ..cohort.versioning.rewriting import Traces
 from ..serving.records import PREDICTIONS, read_records
-from ..serving.scoring.output import PATIENTS, REPORT, SUMMARY, Output, scored_into
-from ..utils.files import WORK_FOLDER, write_text
+from ..serving.scoring.output import PATIENTS, REPORT, SUMMARY, Output, batches_of
+from ..utils.files import write_text
 from ..utils.names import patient_key
 
 
@@ -24,10 +24,9 @@ class Results:
     @classmethod
     def holding(cls, study: Study, traces: Traces) -> Iterator["Results"]:
         """A slide is theirs by its patient or its content or, if the batch names no patient, by its name."""
-        usual = [*study.root.glob("results"), *study.locate(study.settings.schedule.results).glob("*/")]
         names = set(map(bare_id, traces.slides))
-        for folder in sorted(own for own in {*scored_into(study), *usual} if (own / WORK_FOLDER / "records").is_dir()):
-            records = [json.loads(file.read_bytes())["row"] for file in (folder / WORK_FOLDER).glob("records/*.json")]
+        for folder in batches_of(study):
+            records = [vars(record) for record, *_ in Output(folder, "").records()]
             patients = _patients_in(folder)
             theirs = {slide for slide, patient in patients.items() if patient and patient_key(patient) in traces.keys}
             traces.patients |= {patients[slide] for slide in theirs}

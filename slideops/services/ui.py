@@ -17,7 +17,7 @@ from .registry import Registry
 def serve_ui(registry: Registry, port: int) -> None:
     runs = f"#/experiments/{registry.experiment}/runs?workflowType=machine_learning"
     if registry.uri.startswith(("http:", "https:")):
-        _show(f"{redacted(registry.uri).rstrip('/')}/{runs}")
+        show_page("The study's runs are", f"{redacted(registry.uri).rstrip('/')}/{runs}")
         return
     if _answers(port):
         raise SlideopsError(f"Port {port} is in use. Choose another with --port.")
@@ -31,7 +31,7 @@ def serve_ui(registry: Registry, port: int) -> None:
         while server.poll() is None and not _answers(port):
             time.sleep(0.1)
         if server.poll() is None:
-            _show(f"http://127.0.0.1:{port}/{runs}")
+            show_page("The study's runs are", f"http://127.0.0.1:{port}/{runs}")
         raise SlideopsError(f"The MLflow server stopped with status {server.wait()}. See .slideops/slideops.log.")
 
 
@@ -40,7 +40,7 @@ def _answers(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _show(url: str) -> None:
-    log.info(f"The study's runs are at {url}")
+def show_page(what: str, url: str) -> None:
+    log.info(f"{what} at {url}", extra={"screen_only": "token=" in url})
     if sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
         webbrowser.open(url)

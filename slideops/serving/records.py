@@ -83,7 +83,7 @@ def write_records(
         for record in records:
             values = vars(record) | {f"p_{name}": record.probabilities.get(name) for name in classes}
             values["model_version"] = version
-            writer.writerow(_cell(values[column]) for column in header)
+            writer.writerow(as_cell(values[column]) for column in header)
 
 
 def read_records(path: Path) -> pd.DataFrame:
@@ -92,7 +92,7 @@ def read_records(path: Path) -> pd.DataFrame:
     return table.assign(**numbers, in_training=table.in_training == "true")
 
 
-def _cell(value: object) -> object:
+def as_cell(value: object) -> object:
     """Text that a spreadsheet would run as a formula gets the apostrophe that makes it text."""
     if isinstance(value, bool):
         return str(value).lower()

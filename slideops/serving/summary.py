@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ class Summary:
     metrics: Metrics | None  # None without labels; on the slides, or patients, that the model did not train on
     intervals: dict[str, Interval]  # 95%, by patient
     ordered: bool = True  # the classes go from least to most severe
+    synthetic: bool = False  # the model learnt from generated slides
+    time: str = field(default_factory=lambda: datetime.now().astimezone().isoformat(timespec="seconds"))
 
     @property
     def table(self) -> pd.DataFrame:

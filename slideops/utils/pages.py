@@ -19,9 +19,9 @@ _METRICS = {
 
 
 @cache
-def templates_beside(module_file: str) -> Environment:
-    """Load those in `templates` next to the module, and the shared ones."""
-    loader = FileSystemLoader([Path(file).with_name("templates") for file in (module_file, __file__)])
+def templates_beside(*module_files: str) -> Environment:
+    """Load those in `templates` next to the modules, and the shared ones."""
+    loader = FileSystemLoader([Path(file).with_name("templates") for file in (*module_files, __file__)])
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.globals["metric_names"] = _METRICS
     return pages

@@ -147,7 +147,7 @@ def test_the_key_holds_all_that_went_in_and_nothing_else(tmp_path):
         "precision": "fp32",
         "stored_as": "float32",
     }
-    assert {*changes, "encoder"} == set(FeatureSettings.model_fields)
+    assert {*changes, "encoder", "imported"} == set(FeatureSettings.model_fields)
     keys = [Store(tmp_path, FeatureSettings(**{k: v}), base.encoders).key(slide, 0.5, 112) for k, v in changes.items()]
     other = replace(base.encoders[112])
     other.config["digest"] = "other weights"

@@ -1,8 +1,6 @@
 """The report, the model card and the comparison page, in a real browser with no network."""
 
 import json
-import os
-import shutil
 import tracemalloc
 from collections import Counter
 from dataclasses import replace
@@ -12,7 +10,7 @@ import numpy as np
 import pytest
 from labs import tissue
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from slideops.cohort.settings import StudySettings
 from slideops.cohort.study import Study
@@ -28,6 +26,7 @@ from slideops.serving.promotion.held_out import HeldOutResults
 from slideops.serving.records import Record
 from slideops.serving.reports.pictures import illustrate
 from slideops.serving.reports.report import write_report
+from slideops.serving.reports.worklist import with_doubts_of
 from slideops.serving.scoring.output import Output
 from slideops.serving.summary import Drift, Summary
 from slideops.training.comparison.charts import accuracy_by_factor, sweep
@@ -39,15 +38,6 @@ from slideops.training.plan import Plan
 CLASSES = ["normal", "dysplasia", "cancer"]
 MARKUP = ["<b>x</b>", "</script><script>document.title='run'</script>", "<!--<script>", "=1+1", "../x #é", "$a^$"]
 MARKED_UP = Classes(classes=MARKUP[:3])
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync"])
 
 
 @pytest.fixture
@@ -110,7 +100,7 @@ def report(folder, rows, pictures, classes=CLASSES):
 
 
 def column(page, number=1):
-    return page.locator(f"#rows td:nth-child({number})")
+    return page.locator(f"#rows .row > span:nth-child({number})")
 
 
 def table(page, name):
@@ -127,12 +117,16 @@ def tinted_quarters(page):
 
 def test_the_worklist_starts_with_review_and_sorts_and_filters(visit, tmp_path, pictures):
     page = visit(report(tmp_path, ROWS, pictures))
-    expect(column(page)).to_have_text(["s4", "s3", "s5", "s2", "s6", "s10"])
+    expect(column(page)).to_have_text(["s4", "s2", "s6", "s3", "s10", "s5"])
+    expect(column(page, 2)).to_have_text(["review", "finding", "finding", "error", "ok", "no tissue"])
+    expect(page.locator("#rows").get_by_text("it is half copied")).to_be_visible()
+    assert page.title() == "4 of 6 slides scored"
     page.get_by_role("button", name="Slide").click()
     expect(column(page)).to_have_text(["s2", "s3", "s4", "s5", "s6", "s10"])
     page.get_by_role("button", name="Slide").click()
     expect(column(page)).to_have_text(["s10", "s6", "s5", "s4", "s3", "s2"])
-    page.get_by_label("3 ok").uncheck()
+    page.get_by_label("1 ok").uncheck()
+    page.get_by_label("2 finding").uncheck()
     expect(column(page)).to_have_text(["s5", "s4", "s3"])
     page.get_by_label("Filter").fill("HALF")
     expect(column(page)).to_have_text(["s3"])
@@ -146,25 +140,55 @@ def test_the_keys_walk_through_the_slides(visit, tmp_path, pictures):
     expect(page.locator("#message")).to_have_text("uncertain between dysplasia and normal")
     expect(page.locator("#probabilities span")).to_have_text(["normal", "25%", "dysplasia", "50%", "cancer", "25%"])
     expect(page.locator("#mildest")).to_be_hidden()
-    page.keyboard.press("ArrowDown")
+    for _ in range(3):
+        page.keyboard.press("ArrowDown")
     expect(page.locator("#message")).to_have_text("it is half copied")
     expect(page.locator("#overview")).to_be_hidden()
     for _ in ROWS:
         page.keyboard.press("ArrowDown")
+    expect(page.locator("#name")).to_have_text("s5")
+    page.keyboard.press("ArrowUp")
     expect(page.locator("#name")).to_have_text("s10")
     expect(page.get_by_text("merely the least like normal")).to_be_visible()
-    page.keyboard.press("ArrowUp")
-    expect(page.locator("#name")).to_have_text("s6")
+
+
+def test_the_filter_finds_a_status_and_a_name_however_it_is_typed(visit, tmp_path, pictures):
+    page = visit(report(tmp_path, [*ROWS, scored("s7", "normal", patient_id="Mu\u0308ller")], pictures))
+    for typed, found in (("review", "s4"), ("Müller", "s7"), ("muller", "s7")):
+        page.get_by_label("Filter").fill(typed)
+        expect(column(page)).to_have_text([found])
+
+
+def test_a_long_list_keeps_its_place_when_sorted_and_prints_whole(visit, tmp_path, pictures):
+    page = visit(report(tmp_path, [scored(f"colon_testA_{n}", "cancer") for n in range(120)], pictures))
+    for _ in range(2):
+        page.get_by_role("button", name="Slide").click()
+    expect(page.locator("#rows [aria-current]")).to_be_in_viewport()
+    page.emulate_media(media="print")
+    assert page.locator("#rows").evaluate(
+        "rows => rows.scrollHeight <= rows.clientHeight + 1 && rows.clientHeight > 3000"
+    )
+
+
+def test_a_patient_who_needs_review_flags_their_slides():
+    patient = Record("a", "review", "its slides disagree: cancer, normal", patient_id="P 1")
+    flagged, other = with_doubts_of([patient], [scored("a", "cancer", patient_id="p1"), scored("b", "cancer")])
+    assert (flagged.status, "its slides disagree" in flagged.message, other.status) == ("review", True, "ok")
 
 
 def test_the_heat_map_is_shown_by_head_and_can_be_hidden(visit, tmp_path, pictures):
     page = visit(report(tmp_path, ROWS, pictures))
     expect(page.locator("#head option")).to_have_count(3)
     assert tinted_quarters(page) == [False, False, True, True]
+    expect(page.locator("#cells figcaption")).to_have_text(["1 · heat 1.00", "2 · heat 0.33"])
+    page.get_by_alt_text("Cell 1").click()
+    assert page.locator("#enlarged img").bounding_box()["width"] > 500
+    page.keyboard.press("Escape")
     page.locator("#head").select_option(label="Attention of head 2")
     assert tinted_quarters(page) == [False, True, False, False]
-    expect(page.locator("#cells figcaption")).to_have_text(["1 · heat 1.00", "2 · heat 0.33"])
+    assert [own.get_attribute("title") for own in page.locator("#cells figure").all()] == ["At x 224, y 0 px"]
     page.keyboard.press("h")
+    expect(page.locator("#marks div")).to_be_visible()
     expect(page.locator("#map")).to_be_hidden()
     expect(page.locator("#overview")).to_be_visible()
 
@@ -240,7 +264,8 @@ def registered(tmp_path_factory):
 def test_the_model_card(visit, registered):
     (registry, version), answers, held_out = registered, outcomes(MARKUP[:3], 32, 2, seed=1), np.arange(32) < 30
     write_card(
-        registry, version, HeldOutResults(MARKED_UP, answers, held_out, np.where(held_out, "north", "east"), 3), True
+        registered[0]._study,
+        registry, version, HeldOutResults(MARKED_UP, answers, held_out, np.where(held_out, "north", "east"), 3),
     )
     path = registry.artifact(version, CARD)
     page, accuracy = visit(path), summary(answers[held_out])["accuracy"]
@@ -265,9 +290,9 @@ def test_the_model_card(visit, registered):
 
 def test_a_model_card_with_no_held_out_cases(visit, registered):
     write_card(
+        registered[0]._study,
         *registered,
         HeldOutResults(MARKED_UP, outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1),
-        True,
     )
     page = visit(registered[0].artifact(registered[1], CARD))
     assert [row[0] for row in table(page, "results")] == ["Out of fold"]

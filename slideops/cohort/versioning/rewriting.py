@@ -12,12 +12,12 @@ from ...slides.discovery import find_slides
 from ...slides.slide import Slide
 from ...utils.files import remove, write_text
 from ...utils.names import patient_key
-from ..dataset import DEPARTED, IN_PLACE, LABELS, SLIDES, SPLITS, belongs_to, stored_slides
+from ..dataset import CORRECTIONS, DEPARTED, IN_PLACE, LABELS, SLIDES, SPLITS, belongs_to, stored_slides
 from ..study import Study
 from .cache import Cache
 from .forgotten import note_rewritten, rewritten
 
-_TABLES = (LABELS, DEPARTED, SPLITS, IN_PLACE)
+_TABLES = (LABELS, DEPARTED, SPLITS, IN_PLACE, CORRECTIONS)
 
 
 @dataclass
@@ -44,6 +44,8 @@ class Traces:
     def rows_of(self, name: str, table: pd.DataFrame, stored: set[str]) -> "pd.Series[bool]":
         if name == IN_PLACE:
             return table.file.isin(stored)
+        if name == CORRECTIONS:  # a reviewer need not have named the patient
+            return table.patient_id.map(patient_key).isin(self.keys) | table.digest.isin(self.digests)
         return table["patient" if name == SPLITS else "patient_id"].map(patient_key).isin(self.keys)
 
 

@@ -187,6 +187,7 @@ class Classes(Target):
             else f"{likeliest} is the likelier class in this cohort; the call comes of {why}",
             # On a scale of severity, even a healthy slide shows what speaks for its likeliest disease.
             heat_output=self._sources[1 + support[1:].argmax() if self.ordered else support.argmax()],
+            outputs=self._sources,
             heat_strength=float(1 - support[0] if self.ordered else support.max()),
         )
 

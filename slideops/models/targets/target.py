@@ -54,6 +54,7 @@ class Shown:
     note: str = ""
     heat_output: int = 0  # the output whose evidence the heat map shows
     heat_strength: float = 1
+    outputs: Sequence[int] = ()  # the output for each class
 
 
 class Target(Settings, ABC):

@@ -14,6 +14,7 @@ Levels = NDArray[np.uint8]  # 0 is not drawn, and 255 is the hottest cell of a s
 
 # Level, then RGBA. Neither haematoxylin nor eosin is yellow or orange, and nuclei show through even the hottest.
 _RAMP = np.array([(0, 255, 240, 60, 0), (50, 255, 230, 0, 80), (150, 255, 150, 0, 105), (255, 255, 40, 0, 115)])
+FAINTEST = 0.2  # plain yellow, so that even a healthy slide shows where the model looked
 _LEAST_MARKED = 0.02  # of the hottest cell
 COLOURS = np.column_stack([np.interp(range(256), _RAMP[:, 0], channel) for channel in _RAMP.T[1:]]).astype(np.uint8)
 

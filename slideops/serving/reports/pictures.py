@@ -3,6 +3,7 @@
 import base64
 import json
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,11 @@ from ...slides.readers.base import Box, Pixels
 from ...slides.readers.opening import open_reader
 from ...utils.files import atomic_write, write_text
 from ..runtime.scorer import PlainHeat
-from .heat import Levels, Mosaic, hottest, levels_of, relative
+from .heat import FAINTEST, Levels, Mosaic, hottest, levels_of, relative
 from .qupath import qupath_corners, write_geojson
 
 _HEATMAP_PX = 1600
-_FAINTEST = 0.2  # plain yellow, so that even a healthy slide shows where the model looked
+_CROPS_OF_A_HEAD, _MOST_HEADS_WITH_CROPS = 2, 8
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
     side = int(heat["side"])
     maps = relative(np.column_stack([own for own in (heat["values"], heat["heads"]) if own is not None]))
     marked = hottest(coords, side, maps[:, 0], _LARGE.crops)
-    maps[:, 0] *= max(strength, _FAINTEST)  # every slide has a least normal cell, which must not look like a finding
+    maps[:, 0] *= max(strength, FAINTEST)  # every slide has a least normal cell, which must not look like a finding
 
     has_pixels = not is_feature_name(path.name)
     picture = read_picture(path, _HEATMAP_PX) if has_pixels else _outline(coords, side)
@@ -58,13 +59,18 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
     corners = qupath_corners(open_reader(path), coords, side) if has_pixels else coords
     if for_qupath := has_pixels or _in_slide_pixels(path):
         write_geojson(geojson, corners, side, maps, marked)
-    centres = coords[marked].astype(np.float64) + side / 2
-    crops = read_squares(path, centres, side, _LARGE.crop_px) if has_pixels else [None] * len(marked)
-    boxes = np.column_stack([coords[marked] - picture.box[:2], np.full((len(marked), 2), side)])
-    cells = [
-        {"box": box.round(5).tolist(), "at": corners[cell].tolist(), "heat": round(maps[cell, 0], 3)}
-        for cell, box in zip(marked, boxes / np.tile(picture.box[2:], 2), strict=True)
-    ]
+    by_head = [hottest(coords, side, own, _CROPS_OF_A_HEAD) for own in maps.T[1:]]
+    cropped = sorted({*marked, *chain(*by_head[:_MOST_HEADS_WITH_CROPS])}) if has_pixels else []
+    centres = coords[cropped].astype(np.float64) + side / 2
+    crops = dict(zip(cropped, read_squares(path, centres, side, _LARGE.crop_px) if cropped else (), strict=True))
+    scanned = picture.box
+
+    def described(cell: int, map_: int, detail: _Detail) -> dict[str, Any]:
+        box = np.divide([*(coords[cell] - scanned[:2]), side, side], np.tile(scanned[2:], 2))
+        shown = {"box": box.round(5).tolist(), "at": corners[cell].tolist(), "heat": round(maps[cell, map_], 3)}
+        has_crop = cell in crops and (detail is _LARGE or map_ == 0)
+        return shown | ({"crop": _jpeg(_fitted(crops[cell], detail.crop_px), detail.quality)} if has_crop else {})
+
     versions = {}
     for name, detail in {"large": _LARGE, "small": _SMALL}.items():
         picture = Picture(_fitted(picture.pixels, detail.overview_px), picture.box)
@@ -72,10 +78,8 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
             "overview": _jpeg(picture.pixels, detail.quality),
             "side": side,
             "qupath": for_qupath,
-            "cells": [
-                cell | ({} if crop is None else {"crop": _jpeg(_fitted(crop, detail.crop_px), detail.quality)})
-                for cell, crop in zip(cells, crops[: detail.crops], strict=False)
-            ],
+            "cells": [described(cell, 0, detail) for cell in marked[: detail.crops]],
+            "heads": [[described(cell, head, detail) for cell in own] for head, own in enumerate(by_head, 1)],
         } | _packed(Mosaic.of(picture, coords, side, levels_of(maps, detail.shades)), detail.map_bytes)
     write_text(pictures, json.dumps(versions))
 

@@ -15,8 +15,8 @@ from ...utils.pages import templates_beside
 from ..records import Record
 from ..summary import Summary
 from .heat import COLOURS
+from .worklist import STATUSES, listing, urgency
 
-_STATUSES = {"review": "review", "error": "error", "no_tissue": "no tissue", "ok": "ok"}  # most urgent first
 _LARGE_PICTURES_BYTES = 20_000_000
 
 
@@ -24,20 +24,23 @@ def write_report(
     path: Path, records: Sequence[Record], summary: Summary, target: Target, pictures: Callable[[str], Path]
 ) -> None:
     pages = templates_beside(__file__)
-    worklist = sorted(records, key=lambda record: _urgency(record, target))
+    worklist = sorted(records, key=lambda record: urgency(record, target.classes, target.ordered))
     script = pages.get_template("report.js").render()
-    slides = [_entry(record, summary.classes) for record in worklist]
+    slides = [
+        listing(own, target.classes, target.ordered) | {"file": quote(os.fsencode(file_name(own.slide_id)))}
+        for own in worklist
+    ]
     page = pages.get_template("report.html").generate(
         summary=summary,
-        statuses=_STATUSES,
+        scored=sum(record.scored for record in records),
         batch={
             "slides": slides,
             "classes": summary.classes,
             "ordered": summary.ordered,
-            "statuses": _STATUSES,
+            "statuses": STATUSES,
             "colours": COLOURS.tolist(),
         },
-        pictures=_embedded(worklist, pictures),
+        pictures=_embedded(worklist, target, pictures),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -48,32 +51,14 @@ def write_report(
         file.writelines(page)
 
 
-def _urgency(record: Record, target: Target) -> tuple[int, float, float]:
-    """Order by status, and then put the most severe call first or, where there is no order, the least sure."""
-    status = list(_STATUSES).index(record.status)
-    if not (target.ordered and record.scored):
-        return status, 0, record.confidence
-    return status, -target.severity(record.prediction), -record.strength
-
-
-def _entry(record: Record, classes: Sequence[str]) -> dict[str, Any]:
-    return {
-        "id": record.slide_id,
-        "file": quote(os.fsencode(file_name(record.slide_id))),
-        "status": record.status,
-        "message": record.message,
-        "call": record.prediction,
-        "probabilities": [round(record.probabilities[name], 4) for name in classes] if record.scored else [],
-        "patient": record.patient_id,
-        "label": record.label,
-        "mpp": record.info.get("mpp"),
-    }
-
-
-def _embedded(worklist: Sequence[Record], pictures: Callable[[str], Path]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield one slide's at a time. The most urgent get their large pictures, for as long as there is room."""
+def _embedded(
+    worklist: Sequence[Record], target: Target, pictures: Callable[[str], Path]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield one slide's at a time. The most severe calls get their large pictures, for as long as there is room."""
     room = _LARGE_PICTURES_BYTES
-    for place, record in enumerate(worklist):
+    for place, record in sorted(
+        enumerate(worklist), key=lambda own: -target.severity(own[1].prediction) if target.ordered else 0
+    ):
         if record.scored and pictures(record.slide_id).exists():
             stored = pictures(record.slide_id).read_bytes()
             room -= len(stored)

@@ -35,6 +35,7 @@ class PlainHeat(TypedDict):
     side: int
     values: NDArray[np.float32]  # not negative, and on any scale
     heads: NDArray[np.float32] | None  # square, head
+    outputs: NotRequired[NDArray[np.float32]]  # square, output: the same as `values`, for each class in order
     strength: NotRequired[float]  # the support for what it shows, from 0 to 1
 
 
@@ -113,4 +114,5 @@ class Scorer:
 def _plain(slide: Embedded, heat: Heat, shown: Shown) -> PlainSlide:
     values = heat.values[:, shown.heat_output]
     own = PlainHeat(coords=heat.coords, side=heat.side, values=values, heads=heat.heads, strength=shown.heat_strength)
+    own["outputs"] = heat.values[:, list(shown.outputs)]
     return {"digest": slide.slide.digest, "facts": asdict(slide.info), "heat": own}

@@ -24,6 +24,7 @@ from ..records import PREDICTIONS, Record, write_records
 from ..registered_model import RegisteredModel, Request
 from ..reports.pictures import illustrate
 from ..reports.report import write_report
+from ..reports.worklist import with_doubts_of
 from ..summary import Summary, summarise
 from ..training_patients import TrainingPatients
 from .output import PATIENTS, REPORT, SUMMARY, Output
@@ -74,6 +75,7 @@ class Batch:
         slides = [_with_entry(record, entry, own) for (entry, record), own in zip(scored, seen, strict=True)]
         patients = patient_records(self.model, entries, slides, self._records)
         summary = summarise(self.model, slides, patients, self.output.folder, trained.known)
+        summary = replace(summary, synthetic=bool(self.study and self.study.settings.synthetic_slides))
         self._write(slides, patients, summary)
         return summary
 
@@ -109,6 +111,8 @@ class Batch:
                 for record, entry in zip(self._records([[entry] for entry in entries]), entries, strict=True):
                     files = self.output.drafts(record.slide_id)
                     path = entry.slide.path
+                    if record.heat:
+                        self.output.keep_heat(record.slide_id, record.heat)
                     drawn = (
                         readers.submit(illustrate, path, record.heat, record.strength, *files) if record.heat else None
                     )
@@ -123,7 +127,7 @@ class Batch:
     def _write(self, slides: Sequence[Record], patients: Sequence[Record], summary: Summary) -> None:
         about = (summary.classes, summary.model_version)
         with self.output.writing(REPORT) as path:
-            write_report(path, slides, summary, self.model.target, self.output.pictures)
+            write_report(path, with_doubts_of(patients, slides), summary, self.model.target, self.output.pictures)
         with self.output.writing(SUMMARY) as path:
             write_text(path, json.dumps(asdict(summary), indent=2, default=str))
         with self.output.writing(PATIENTS) as path:

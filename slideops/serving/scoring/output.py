@@ -9,6 +9,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...cohort.study import Study
 from ...slides.slide import Slide
 from ...utils.files import WORK_FOLDER, atomic_write, file_name, remove, sweep_partials, try_lock, write_text
@@ -16,6 +18,7 @@ from ...utils.hashing import digest_of
 from ...utils.ownership import OwnFiles
 from ...version import VERSION
 from ..records import PREDICTIONS, Record
+from ..runtime.scorer import PlainHeat
 
 PATIENTS, SUMMARY, REPORT = "patients.csv", "summary.json", "report.html"
 
@@ -44,6 +47,20 @@ class Output:
         """This file holds what the report shows of a slide."""
         return self._work / "pictures" / f"{digest_of(slide_id)}.json"
 
+    def heat(self, slide_id: str) -> Path:
+        """This file holds every cell's values, for the viewer."""
+        return self.pictures(slide_id).with_suffix(".npz")
+
+    def keep_heat(self, slide_id: str, heat: PlainHeat) -> None:
+        arrays: dict[str, Any] = {name: own for name, own in heat.items() if own is not None}
+        with atomic_write(self.heat(slide_id)) as partial, partial.open("wb") as file:
+            np.savez(file, **arrays)
+
+    def records(self) -> Iterator[tuple[Record, list[Path], str]]:
+        """Yield each slide's answer with its files and their stamp, of which a batch of release 0.1.0 does not know."""
+        for record in map(_read, sorted(self._work.glob("records/*.json"))):
+            yield Record(**record["row"]), list(map(Path, record.get("files", ()))), record.get("stamp", "")
+
     def drafts(self, slide_id: str) -> list[Path]:
         """A slide's heat map, QuPath file and pictures are drawn here. `finish` moves them into place."""
         return [*map(self.own.draft, self._shown(slide_id)), self.pictures(slide_id)]
@@ -63,7 +80,7 @@ class Output:
         self.own.refuse_others([*tables, *(file for slide in slides for file in self._shown(slide.slide_id))])
         done = [slide.slide_id for slide in slides if self.finished(slide)]
         self.own.keep_only({file for slide_id in done for file in self._shown(slide_id)})
-        kept = {*map(self._record, done), *map(self.pictures, done)}
+        kept = {*map(self._record, done), *map(self.pictures, done), *map(self.heat, done)}
         for file in {*self._work.glob("records/*"), *self._work.glob("pictures/*")} - kept:
             remove(file)
 
@@ -72,11 +89,15 @@ class Output:
         for file in compress(self._shown(slide.slide_id), drawn):
             self.own.publish(self.own.draft(file), file)
         record = {"slide_id": slide.slide_id, "inputs": self._inputs(slide), "row": asdict(row), "drawn": drawn}
-        write_text(self._record(slide.slide_id), json.dumps(record))
+        write_text(
+            self._record(slide.slide_id),
+            json.dumps(record | {"files": list(map(str, slide.files)), "stamp": slide.stamp}),
+        )
 
     def forget(self, slide_id: str) -> None:
         remove(self._record(slide_id))
         remove(self.pictures(slide_id))
+        remove(self.heat(slide_id))
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -118,8 +139,15 @@ def note_scored_into(study: Study, folder: Path) -> None:
             note.write_bytes(os.fsencode(folder))
 
 
-def scored_into(study: Study) -> list[Path]:
-    return [Path(os.fsdecode(note.read_bytes())) for note in study.work.glob("scored-into/[!.]*")]
+def batches_of(study: Study) -> list[Path]:
+    """Return each folder of results that the study knows of."""
+    noted = [Path(os.fsdecode(note.read_bytes())) for note in study.work.glob("scored-into/[!.]*")]
+    usual = (study.root / "results", study.locate(study.settings.schedule.results))
+    return sorted({batch for folder in (*noted, *usual) for batch in batches_in(folder)})
+
+
+def batches_in(folder: Path) -> list[Path]:
+    return [own for own in (folder, *folder.glob("*/")) if (own / WORK_FOLDER / "records").is_dir()]
 
 
 def _read(path: Path) -> dict[str, Any]:

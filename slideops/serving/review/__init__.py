@@ -1,0 +1,1 @@
+"""A pathologist checks calls at full magnification, and corrects them. Start at `server.py`."""
