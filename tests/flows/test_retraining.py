@@ -138,7 +138,9 @@ def test_patients_as_bags_external_rows_and_a_target_sensitivity(trained):
 
     change_row(trained.lab / "unseen.csv", "s100", patient_id="p101", label="tumor")
     out = trained.study / "results"
-    batch = api.score(trained.lab / "unseen", out, study=trained.study, model=result.model_version, labels=trained.lab / "unseen.csv")
+    batch = api.score(
+        trained.lab / "unseen", out, study=trained.study, model=result.model_version, labels=trained.lab / "unseen.csv"
+    )
     assert (batch.metrics["cases"], batch.metrics["accuracy"]) == (5, 1)
     assert {row["patient_id"]: row["prediction"] for row in read_csv(out / "patients.csv")}["p101"] == "tumor"
 

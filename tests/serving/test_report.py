@@ -265,7 +265,9 @@ def test_the_model_card(visit, registered):
     (registry, version), answers, held_out = registered, outcomes(MARKUP[:3], 32, 2, seed=1), np.arange(32) < 30
     write_card(
         registered[0]._study,
-        registry, version, HeldOutResults(MARKED_UP, answers, held_out, np.where(held_out, "north", "east"), 3),
+        registry,
+        version,
+        HeldOutResults(MARKED_UP, answers, held_out, np.where(held_out, "north", "east"), 3),
     )
     path = registry.artifact(version, CARD)
     page, accuracy = visit(path), summary(answers[held_out])["accuracy"]

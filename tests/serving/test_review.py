@@ -13,7 +13,7 @@ import pytest
 from labs import add_features, change_row, read_csv, take_version, tissue
 from PIL import Image
 from playwright.sync_api import expect
-from running import slideops
+from running import slideops, wait_until
 
 from slideops import api
 from slideops.cohort import corrections
@@ -97,8 +97,8 @@ def test_the_viewer_goes_to_the_marked_cell_and_is_guarded(browser, study, tmp_p
         page.keyboard.press("n")
         expect(page.locator("#place")).to_have_text("Region 1 of 1")
         for _ in range(3):
-            page.wait_for_load_state("networkidle")
-            page.wait_for_function("!viewer._animatingZoom && !layers[0].isLoading()")
+            page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+            wait_until(lambda: page.evaluate("!viewer._animatingZoom && !layers[0].isLoading()"))
             mark = page.locator("#viewer .mark").bounding_box()
             shown = np.asarray(Image.open(io.BytesIO(page.screenshot(clip=mark))))[5:-5, 5:-5, :3]
             assert shown.max() < 90
