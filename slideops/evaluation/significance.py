@@ -17,6 +17,7 @@ _SLACK = 1.0
 _SLACK_IF_OUTDATED = 2.5
 _SLACK_IF_DISPUTED = -1.0  # it must be ahead
 _SLACK_IF_FAULTY = -0.5
+_SMALL_LOSS = 0.02  # of the error, which however sure is no reason to keep an outdated champion
 _FEW_OVERRULED = 0.1  # of the champion's training cases
 _ONE_SIDED = {"alternative": "greater", "n_resamples": 4999, "vectorized": True, "batch": 500}
 
@@ -61,10 +62,16 @@ def beats_champion(paired: Paired, errors: Callable[[Predictions], Floats], meas
     overall = finding(np.ones(len(gains), bool), "patients")
     if not paired.outdated and gains.mean() <= 1e-9:
         return Verdict(False, f"it does not beat the champion: {overall}", evidence)
-    if _standard_errors(_by_patient(gains, patients, paired.established)) < -_slack(paired, ours, theirs):
+
+    def matters(rows: NDArray[np.bool_]) -> bool:
+        return bool(-gains[rows].sum() > _SMALL_LOSS * rows.sum())
+
+    slack = _slack(paired, ours, theirs)
+    behind = _standard_errors(_by_patient(gains, patients, paired.established)) < -slack
+    if behind and (slack != _SLACK_IF_OUTDATED or matters(paired.established)):
         earlier = finding(paired.established, "earlier patients")
         return Verdict(False, f"the newest labels or slides may be faulty: {earlier}", evidence)
-    if _sign_flip_p(_by_patient(-gains, patients, paired.held_out)) <= CHANCE_P:
+    if matters(paired.held_out) and _sign_flip_p(_by_patient(-gains, patients, paired.held_out)) <= CHANCE_P:
         return Verdict(False, f"it is clearly worse: {finding(paired.held_out, 'held-out patients')}", evidence)
     return Verdict(True, overall if paired.outdated else f"it beats the champion: {overall}", evidence)
 

@@ -61,13 +61,14 @@ class Candidate:
     @property
     def why_outdated(self) -> str:
         """It completes "version 3 …", and is empty for a version that rests on nothing which has been overruled."""
-        reasons = {
-            "was trained on a patient who has been forgotten": self.forgotten,
-            f"was trained on {self._relabelled} label(s) that have since been changed": self._relabelled,
-            f"was trained on {self._removed} slide(s) that have since left the study": self._removed > 0,
-            "cannot take the settings in study.yaml": self.changed_settings and not self.can_be_restated,
+        withdrawn = {
+            "a patient who has been forgotten": self.forgotten,
+            f"{self._relabelled} label(s) that have since been changed": self._relabelled,
+            f"{self._removed} slide(s) that have since left the study or changed": self._removed > 0,
         }
-        return " and ".join(reason for reason, holds in reasons.items() if holds)
+        if causes := [cause for cause, holds in withdrawn.items() if holds]:
+            return f"was trained on {' and '.join(causes)}"
+        return "cannot take the settings in study.yaml" if self.changed_settings and not self.can_be_restated else ""
 
     def learnt(self, case: Sequence[Entry]) -> bool:
         """Tell whether it was trained on this case, under the label that the case has now."""
