@@ -91,7 +91,7 @@ class OodDetector:
         mean = read_mean(slide.finest)[: len(self.tissue.mean)].astype(float)
         tissue, colour, scale = self._measures(mean, np.array(info.colour)) / self.limits[:3]
         reasons = {
-            f"its tissue is {tissue:.1f} times as far from them as is usual": tissue > 1,
+            f"its tissue is {max(tissue, 1.1):.1f} times as far from them as is usual": tissue > 1,
             "its colour is outside their range": colour > 1,
             f"its structures look too {'small' if scale > 0 else 'large'}, so check its scale": abs(scale) > 1,
             "it is blurred": info.sharpness < self.limits[3],

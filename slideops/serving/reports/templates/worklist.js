@@ -35,7 +35,7 @@ class Worklist {
       const words = [slide.id, slide.patient, slide.call, slide.label, slide.message, statuses[slide.status], slide.batch];
       slide.text = folded(words.join(" "));
     });
-    $("statuses").replaceChildren(...Object.keys(statuses).filter((status) => counts[status]).map((value) =>
+    $("statuses").replaceChildren(...Object.keys(counts).map((value) =>
       make("label", { className: `status ${value}` },
         make("input", { type: "checkbox", name: "status", value, checked: true, autocomplete: "off" }),
         ` ${counts[value]} ${statuses[value]}`)));
@@ -52,7 +52,7 @@ class Worklist {
     const cells = {
       id: () => make("span", { className: "id", title: slide.id }, slide.id),
       status: () => make("span", {}, this.badge(slide)),
-      call: () => make("span", { title: slide.call }, slide.call),
+      call: () => make("span", {}, slide.call),
       probability: () => make("span", {}, slide.probabilities.length ? percent(slide.probability) : ""),
       label: () => make("span", { className: slide.call && slide.label !== slide.call ? "disagrees" : "" }, slide.label),
     };
