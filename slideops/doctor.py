@@ -103,8 +103,14 @@ def _check(name: str, probe: Callable[[], str], remedy: str, seconds: float = _L
 def _gpu() -> str:
     import torch
 
+    from .features.encoders.device import gpu_fault
+
+    if torch.cuda.is_available() and gpu_fault():
+        raise _WarningError(
+            f"{gpu_fault()}, so the CPU does the work",
+            "Install a build of PyTorch that supports that card, or leave the card out of CUDA_VISIBLE_DEVICES.",
+        )
     if torch.cuda.is_available():
-        torch.ones(1, device="cuda").add(1).item()  # fails if this build has no code for the card
         return ", ".join(torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count()))
     if shutil.which("nvidia-smi"):
         raise _WarningError(
@@ -121,7 +127,8 @@ def _slide_libraries() -> str:
 
 
 def _weights(study: Study | None) -> str:
-    from .features.encoders.encoder import encoder_for, how_to_fetch
+    from .features.encoders.encoder import encoder_for
+    from .features.encoders.hub import how_to_fetch
     from .models.recipes import load_recipe
     from .training.plan import study_recipe
 

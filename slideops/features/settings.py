@@ -1,10 +1,11 @@
 """These settings decide a slide's features. A recipe holds them under `features`."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mode
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, field_validator, model_validator
 
@@ -12,13 +13,37 @@ from ..utils.settings import Settings
 
 Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
 CellSize = Annotated[float, Field(ge=8, le=2048)]
+Channels = Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], Field(min_length=3, max_length=3)]
 _LARGEST_CELL_RATIO = 8
 
 
+def _unset(value: object) -> bool:
+    """Such a setting is not written out, so that adding one changes no key."""
+    return value is None
+
+
 class EncoderSettings(Settings):
-    name: str = "resnet18.tv_in1k"  # a timm name, `hf-hub:owner/model`, or a folder that timm saved
+    name: str = "resnet18.tv_in1k"  # `encoders/named.py` says what it may be
     weights: Path | None = None  # a local file, in place of the name's own weights
     options: dict[str, JsonValue] = Field(default_factory=dict)  # passed to timm.create_model
+    mean: Channels | None = Field(None, exclude_if=_unset)  # of red, green and blue, in place of the name's own
+    std: Channels | None = Field(None, exclude_if=_unset)
+    px: int | None = Field(None, ge=16, le=2048, exclude_if=_unset)  # the side to which a cell is resampled
+
+    @field_validator("options")
+    @classmethod
+    def _as_a_models_page_writes_them(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """YAML takes 1e-5 for text, and a page names a layer with its module."""
+        texts = {key: own for key, own in options.items() if isinstance(own, str)}
+        numbers = {key: float(own) for key, own in texts.items() if re.fullmatch(r"-?\d+\.?\d*[eE][-+]?\d+", own)}
+        layers = {key: own.rpartition(".")[2] for key, own in texts.items() if key.endswith("_layer")}
+        return options | numbers | layers
+
+    @model_validator(mode="after")
+    def _has_both_statistics_or_neither(self) -> Self:
+        if bool(self.mean) != bool(self.std) or 0 in (self.std or ()):
+            raise ValueError("give both `mean` and `std`, and no `std` of 0")
+        return self
 
 
 NamedEncoder = Annotated[EncoderSettings, BeforeValidator(lambda own: {"name": own} if isinstance(own, str) else own)]

@@ -1,6 +1,7 @@
 """Work is spread over the machines that Ray offers."""
 
 import math
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ T = TypeVar("T", bound=Portable)
 R = TypeVar("R")
 
 _LARGEST_CHUNK = 32
+_NOT_NVIDIA = re.compile(r"accelerator_type:(AMD|Intel|Apple|MXC|M\d(-|$))")  # as Ray names them
 
 
 class Cluster:
@@ -52,7 +54,7 @@ class Cluster:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not nodes:
             raise SlideopsError(f"The Ray cluster at {self.address} has no node with a CPU to work on.")
-        return [node for node in nodes if node.get("GPU")] or nodes
+        return working_nodes(nodes)
 
     @property
     def has_gpus(self) -> bool:
@@ -87,6 +89,12 @@ class Cluster:
             yield from results
         for where, count in done.items():
             log.info(f"{count} slide(s) ran on {where}.")
+
+
+def working_nodes(nodes: Sequence[dict[str, float]]) -> list[dict[str, float]]:
+    """Where some nodes have GPUs that slideops can use, those do all the work. Other GPUs count for nothing."""
+    with_gpus = [node for node in nodes if node.get("GPU") and not any(map(_NOT_NVIDIA.match, node))]
+    return with_gpus or [{"CPU": node["CPU"]} for node in nodes]
 
 
 def node_cache() -> Path:

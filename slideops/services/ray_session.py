@@ -48,6 +48,9 @@ def private_ray() -> Iterator[None]:
         if ray.is_initialized():  # a program that calls slideops has its own
             yield
             return
+        from ..features.encoders.device import usable_gpus
+
+        gpus = usable_gpus()
         # This process read that variable when Ray was imported, which may have been long ago.
         restore.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
@@ -62,6 +65,7 @@ def private_ray() -> Iterator[None]:
             _connect(
                 "local",
                 num_cpus=usable_cores(),
+                num_gpus=gpus,  # Ray would count any maker's, and those that PyTorch cannot run on
                 object_store_memory=200 * 2**20,  # features are read from their files
                 include_dashboard=False,
                 _temp_dir=str(cleanup.folder),

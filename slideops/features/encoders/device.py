@@ -2,14 +2,34 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ...utils.logging import log
+
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if usable_gpus() else "cpu")
+
+
+def usable_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() and not gpu_fault() else 0
+
+
+@cache
+def gpu_fault() -> str:
+    """PyTorch calls a card available even if it has no code for it, so each is given a sum to do."""
+    for index in range(torch.cuda.device_count()):
+        try:
+            torch.ones(1, device=f"cuda:{index}").add(1).item()
+        except (RuntimeError, AssertionError) as error:
+            fault = f"PyTorch {torch.__version__} cannot run on GPU {index} ({str(error).splitlines()[0]})"
+            log.warning(f"{fault}, so the CPU does the work. `slideops doctor` has the remedy.")
+            return fault
+    return ""
 
 
 def devices_like(device: torch.device) -> list[torch.device]:

@@ -2,7 +2,6 @@
 
 import json
 import pkgutil
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +14,15 @@ from platformdirs import user_cache_path
 from ...errors import SlideopsError
 from ...utils.files import Relocation, atomic_write
 from ...utils.hashing import digest_of
-from ..settings import EncoderSettings, Moments, Pooling, Precision, View
+from ..settings import Moments, Pooling, Precision, View
+from .hub import WeightsError, how_to_fetch
+from .named import Source, saved_files, source_of
 
 if TYPE_CHECKING:
     import torch
 
 # The first that takes a view serves it. They are named and not imported, since each imports this module.
-ENCODERS = ["int8:Int8Encoder", "timm_encoder:TimmEncoder"]
+ENCODERS = ["transformers_encoder:TransformersEncoder", "int8:Int8Encoder", "timm_encoder:TimmEncoder"]
 CONFIG = "encoder.json"
 _LIGHT_BYTES = 10_000_000
 
@@ -75,7 +76,9 @@ class Encoder(ABC):
 def encoder_for(view: View, precision: Precision, folder: Path | None = None) -> Encoder:
     """Return the view's encoder in that folder, or else where the user's cache keeps it or will keep it."""
     kinds: list[type[Encoder]] = [pkgutil.resolve_name(f"{__package__}.{name}") for name in ENCODERS]
-    kind = next(kind for kind in kinds if kind.takes(view, precision))
+    # A model may name a folder that is not on this machine, so a kind that goes by that folder says so in its config.
+    stated = json.loads((folder / CONFIG).read_bytes()).get("kind") if folder else None
+    kind = next(kind for kind in kinds if (kind.__name__ == stated if stated else kind.takes(view, precision)))
     return kind(folder or _cached_at(view, precision), view.pooling, precision)
 
 
@@ -102,37 +105,18 @@ def fetch_encoders(views: Sequence[View], precision: Precision) -> dict[float, E
         raise SlideopsError(f"{error}\n{how_to_fetch(missing)}") from error
 
 
-class WeightsError(SlideopsError):
-    """An encoder's weights cannot be had."""
-
-
-def how_to_fetch(sources: Sequence[EncoderSettings]) -> str:
-    names = [source.name for source in sources if not source.weights and not saved_files(source.name)]
-    repositories = [name.partition(":")[2] or f"timm/{name}" for name in dict.fromkeys(names)]
-    commands = "".join(f"  hf download {shlex.quote(repository)}\n" for repository in repositories)
-    offline = (
-        f"If this machine has no network, run this on one that has:\n{commands}"
-        "Then copy that machine's ~/.cache/huggingface/hub to the same place here. "
-    )
-    return (
-        f"{offline if commands else ''}A recipe can also name a file of weights in `features.encoder.weights`, or in a "
-        "view's `encoder.weights` (--weights for embed). No other weights are used in their place."
-    )
-
-
-def saved_files(name: str) -> list[Path]:
-    """Return the files of the folder that an encoder's name is, if it is one."""
-    return sorted(file for file in Path(name).iterdir() if file.is_file()) if Path(name).is_dir() else []
-
-
 def _cached_at(view: View, precision: Precision) -> Path:
-    source = view.encoder
-    if source.weights and not source.weights.is_file():
-        raise SlideopsError(f"The encoder's weights {source.weights} do not exist. Check the path.")
-    local = [source.weights] if source.weights else saved_files(source.name)
+    wanted = view.encoder
+    if wanted.weights and not wanted.weights.is_file():
+        raise SlideopsError(f"The encoder's weights {wanted.weights} do not exist. Check the path.")
+    local = [wanted.weights] if wanted.weights else saved_files(wanted.name)
     stamps = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in local]
     # Quantising bakes the pooling in, and a network is cut short after the last block that is pooled.
     baked: object = precision == "int8" and ["int8", view.pooling == "stages"]
     if isinstance(view.pooling, Moments):
         baked = [baked, view.pooling.model_dump(include=None if baked else {"blocks"})]
-    return user_cache_path("slideops", ensure_exists=True) / "encoders" / digest_of(source.model_dump(), stamps, baked)
+    # What a name is taken to mean counts too, so that nothing serves that was built on another understanding.
+    source = source_of(wanted)
+    is_plain = source == Source(architecture=wanted.name, options=wanted.options)
+    meaning = wanted.model_dump() if is_plain else source.model_dump(include=set(Source.model_fields))
+    return user_cache_path("slideops", ensure_exists=True) / "encoders" / digest_of(meaning, stamps, baked)

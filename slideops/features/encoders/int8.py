@@ -63,7 +63,7 @@ class Int8Encoder(TimmEncoder):
         from onnxruntime import quantization
 
         from .patterns import stained_pattern
-        from .pooling import ChannelsLast, Pooled
+        from .pooling import ChannelsLast
         from .preparation import Cells, Preparation
 
         prepare = Preparation(self, torch.device("cpu"), torch.float32)
@@ -75,7 +75,7 @@ class Int8Encoder(TimmEncoder):
             def get_next(self) -> dict[str, object] | None:
                 return next(feeds, None)
 
-        network = ChannelsLast(Pooled(self.network(), self.pooling)).eval()
+        network = ChannelsLast(self.pooled()).eval()
         path = self.folder / _GRAPH
         with tempfile.TemporaryDirectory() as folder:
             exported = Path(folder, "float.onnx")

@@ -13,10 +13,11 @@ from ..settings import Moments, Pooling
 class Pooled(nn.Module):
     """It gives a timm network's own output, or that after the means of earlier stages, or the moments of its blocks."""
 
-    def __init__(self, network: nn.Module, pooling: Pooling) -> None:
+    def __init__(self, network: nn.Module, pooling: Pooling, crop_px: int | None = None) -> None:
         super().__init__()
         self.network: Any = network
         self.pooling = pooling
+        self.crop_px = crop_px
         reductions = [info["reduction"] for info in getattr(network, "feature_info", [])]
         # A transformer's blocks all have one resolution, and its own output is what it was trained to give.
         staged = len(set(reductions)) >= 4 and hasattr(network, "forward_intermediates")
@@ -24,6 +25,9 @@ class Pooled(nn.Module):
         self.blocks = _blocks(network, pooling) if isinstance(pooling, Moments) else {}
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.crop_px:
+            margin = (images.shape[-1] - self.crop_px) // 2
+            images = images.narrow(2, margin, self.crop_px).narrow(3, margin, self.crop_px)
         if isinstance(self.pooling, Moments):
             sides = (
                 [images, images.mT.contiguous(memory_format=torch.channels_last)] if self.pooling.mirrored else [images]
@@ -33,14 +37,17 @@ class Pooled(nn.Module):
             last, maps = self.network.forward_intermediates(images, indices=4)
             return torch.cat([*(stage.mean((2, 3)) for stage in maps[:-1]), self.network.forward_head(last)], dim=1)
         output: Tensor = self.network(images)
-        if output.ndim == 3:  # a model that pools nothing: its class token and the mean of its patches
-            return torch.cat([output[:, 0], output[:, self.network.num_prefix_tokens :].mean(1)], dim=1)
-        return output
+        return joined_tokens(output, self.network.num_prefix_tokens) if output.ndim == 3 else output
 
     def _moments(self, images: Tensor, correlated: int) -> Tensor:
         maps = self.network.forward_intermediates(images, norm=True, intermediates_only=True, **self.blocks)
         channels, pairs = zip(*(moments_of(own, correlated) for own in maps), strict=True)
         return torch.cat([*channels, *pairs], dim=1)
+
+
+def joined_tokens(tokens: Tensor, prefix: int) -> Tensor:
+    """Return the class token and the mean of the patches, which follow the `prefix` of class and register tokens."""
+    return torch.cat([tokens[:, 0], tokens[:, prefix:].mean(1)], dim=1)
 
 
 def moments_of(maps: Tensor, correlated: int) -> tuple[Tensor, Tensor]:
