@@ -15,6 +15,7 @@ from ..utils.files import atomic_write
 from .settings import FeatureSettings
 
 FORMAT_VERSION = 1
+ENCODED = "encoded"  # in a screened view, the rows that the encoder saw
 _CELLS_TO_A_WRITE = 4096
 
 
@@ -44,6 +45,9 @@ class FeatureWriter:
         self._received += len(features)
         if self._received == self._cells or self._received - self._written >= _CELLS_TO_A_WRITE:
             self._flush()
+
+    def mark_encoded(self, rows: NDArray[np.int64]) -> None:
+        self._file[ENCODED] = rows
 
     @property
     def complete(self) -> bool:

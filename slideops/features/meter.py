@@ -19,13 +19,16 @@ _ENCODER_BOUND = 0.8  # share of the time
 
 
 class Meter:
-    def __init__(self, slides: Sequence[Slide], store: Store) -> None:
+    def __init__(self, slides: Sequence[Slide], store: Store, sizes: Sequence[float]) -> None:
         self._store = store
+        self.sizes = sizes  # of the views whose cells are counted
         self._bytes = np.cumsum([1 + slide.bytes for slide in slides])
         self._expected: list[int] = []  # cells of each slide that has been surveyed
-        self._finished = self._cells = self._cells_of_finished = self._numbers = 0
+        self._finished = self._cells_of_finished = 0
+        self._cells = self._numbers = 0.0
         self._mm2 = 0.0
         self._runner: Runner | None = None
+        self._first: tuple[float, float] | None = None  # when cells were first counted, and how many
         self._estimated = False
 
     def start(self, runner: Runner) -> None:
@@ -36,18 +39,20 @@ class Meter:
 
     def expect(self, cells: Mapping[float, int]) -> None:
         """Take note of a slide's number of cells of each size."""
-        self._expected.append(sum(cells.values()))
+        self._expected.append(sum(count for um, count in cells.items() if um in self.sizes))
         if cells:
             self._mm2 += cells[min(cells)] * (min(cells) * (1 - self._store.settings.overlap) / 1000) ** 2
 
-    def count(self, features: NDArray[np.float32]) -> None:
-        self._cells += len(features)
-        self._numbers += features.size
+    def count(self, features: NDArray[np.float32], each: float = 1) -> None:
+        """In a screened view, each encoded cell counts for several."""
+        self._cells += each * len(features)
+        self._numbers += each * features.size
+        self._first = self._first or (time.perf_counter(), self._cells)
         share_of_slide = (self._cells - self._cells_of_finished) / max(self._expected[self._finished], 1)
         advance("Embedding", self._finished + np.clip(share_of_slide, 0, 0.99), len(self._bytes))
-        if not self._estimated and (seconds := time.perf_counter() - self._started) > _SAMPLE_SECONDS:
+        if not self._estimated and (seconds := time.perf_counter() - self._first[0]) > _SAMPLE_SECONDS:
             self._estimated = True
-            self._estimate(seconds)
+            self._estimate(seconds * self._cells / (self._cells - self._first[1]))
 
     def finish(self) -> None:
         self._cells_of_finished += self._expected[self._finished]

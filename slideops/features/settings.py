@@ -15,6 +15,7 @@ Precision = Literal["auto", "fp32", "fp16", "bf16", "int8"]
 CellSize = Annotated[float, Field(ge=8, le=2048)]
 Channels = Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], Field(min_length=3, max_length=3)]
 _LARGEST_CELL_RATIO = 8
+_WIDENING = 4
 
 
 def _unset(value: object) -> bool:
@@ -60,12 +61,31 @@ class Moments(Settings):
 Pooling = Literal["output", "stages"] | Moments
 
 
+class Screening(Settings):
+    """The view's encoder sees only some cells, which are chosen by their features in the smallest view."""
+
+    share: float = Field(0.02, gt=0, le=1)  # of a slide's cells
+    least: int = Field(128, ge=3)  # cells, so that a slide with no more is encoded whole
+
+    def cells_of(self, cells: int) -> int:
+        return min(cells, max(self.least, math.ceil(self.share * cells)))
+
+    def widened(self) -> "Screening":
+        """Beyond a half, screening would save too little to be worth a doubt."""
+        share = _WIDENING * self.share
+        return Screening(share=share, least=_WIDENING * self.least) if share <= 0.5 else EVERY_CELL
+
+
+EVERY_CELL = Screening(share=1)
+
+
 class View(Settings):
     """A view is one way to look at tissue: a cell size, with its encoder and the pooling of that encoder's maps."""
 
     cell_um: CellSize
     encoder: NamedEncoder = EncoderSettings()
     pooling: Pooling = "output"
+    screening: Screening | None = Field(None, exclude_if=_unset)
 
     @property
     def correlations(self) -> int:
@@ -117,6 +137,14 @@ class FeatureSettings(Settings):
         return nearest.model_copy(update={"cell_um": cell_um})
 
     @property
+    def screened(self) -> View | None:
+        return next((view for view in map(self.view, self.cell_um) if view.screening), None)
+
+    def with_screening(self, screening: Screening) -> Self:
+        views = (view.model_copy(update={"screening": view.screening and screening}) for view in self.views)
+        return self.model_copy(update={"views": tuple(views)})
+
+    @property
     def encoded_as_the_smallest(self) -> list[float]:
         encodings = {
             um: self.view(um).model_dump(exclude={"cell_um": True, "pooling": {"mirrored"}}) for um in self.cell_um
@@ -126,7 +154,7 @@ class FeatureSettings(Settings):
     def of_features(self, cell_um: float) -> dict[str, object]:
         """Return the settings that go into one view's key. The encoder is not among them: its content is."""
         shared = self.model_dump(exclude={"encoder", "views", "imported"})
-        return shared | self.view(cell_um).model_dump(include={"pooling"}) if self.views else shared
+        return shared | self.view(cell_um).model_dump(include={"pooling", "screening"}) if self.views else shared
 
     @model_validator(mode="after")
     def _says_one_thing_of_each_size(self) -> Self:
@@ -136,6 +164,13 @@ class FeatureSettings(Settings):
             raise ValueError(
                 "each view names its own encoder and pooling, so remove `encoder` and `stages`, or `views`"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_light_view_to_screen_by(self) -> Self:
+        screened = [um for um in self.cell_um if self.view(um).screening]
+        if len(screened) > 1 or (self.views and min(self.views, key=lambda view: view.cell_um).screening):
+            raise ValueError("only one cell size can be screened, and it needs a view of smaller cells to choose by")
         return self
 
     @field_validator("cell_um", mode="before")

@@ -8,7 +8,7 @@ from typing import Self
 import h5py
 
 from ..errors import SlideError, SlideopsError
-from ..slides.grid import Layout
+from ..slides.grid import Layout, widest_block
 from ..slides.slide import PREPROCESSING_VERSION, Slide, SlideInfo
 from ..slides.survey import SURVEYS
 from ..utils.files import Relocation, file_name
@@ -53,6 +53,13 @@ class Store:
         return Layout(settings.cell_um, cell_px, settings.overlap, settings.region)
 
     @property
+    def widest_block(self) -> int:
+        """A screened view is read apart from the others, at its own encoder's resolution."""
+        view = self.settings.screened
+        encoder = view and self.encoders.get(view.cell_um)
+        return max(widest_block(self.layout), widest_block(Layout(cell_px=encoder.input_px)) if encoder else 0)
+
+    @property
     def surveys(self) -> Path:
         return self.folder / SURVEYS
 
@@ -67,6 +74,8 @@ class Store:
         region = digest_files([slide.annotations]) if self.settings.region and slide.annotations else None
         if encoder := self.encoders.get(cell_um):
             made_by = [self.settings.of_features(cell_um) | encoder.key_settings, cell_um, encoder.config]
+            if self.settings.view(cell_um).screening:
+                made_by.append(self.key(slide, mpp, self.settings.cell_um[0]))
         else:
             made_by = [vars(self.layout), cell_um]
         return digest_of(slide.digest, mpp, region, *made_by, PREPROCESSING_VERSION)

@@ -16,6 +16,7 @@ from ..utils.files import remove, write_text
 from ..utils.logging import log
 from .data_tasks import validate_and_version
 from .model_tasks import embed
+from .screening import settle_screening
 from .steps import publish, step, study_flow
 
 
@@ -47,7 +48,8 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
                     plan = Plan.of(study, dataset, name, recipe)
                     prepared = step(embed, study, dataset, plan, cluster)
                     trials = study.trials / prepared.key
-                    results.append(step(cross_validate, plan, prepared.job, run, trials, cluster, prepared.marker))
+                    plan, job, _ = settle_screening(study, plan, prepared.job, cluster)
+                    results.append(step(cross_validate, plan, job, run, trials, cluster, prepared.marker))
                 except SlideopsError as error:
                     skipped[name] = str(error)
                     log.warning(f"{name} could not run: {error}")

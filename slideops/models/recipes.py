@@ -5,19 +5,23 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, reduce
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import yaml
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from ..errors import SlideopsError
-from ..features.settings import FeatureSettings, View
+from ..features.encoders.named import named_encoders, scale_of
+from ..features.settings import FeatureSettings, NamedEncoder, Screening, View
 from ..utils.settings import Settings, explain
 from . import params
 from .heads.params import head_params
 from .method import Context, Method
 
 Params = dict[str, JsonValue]
+_STRONG = "strong"  # stands for the strong view's cell size in `params` and `search`
+_OF_VIEWS = {"encoder", "views", "stages", "cell_um"}
+_APART_UM = 0.01  # a view is known by its size, and this much changes no pixel
 
 
 class MethodEntry(NamedTuple):
@@ -75,6 +79,8 @@ class Recipe(Settings):
     def embedding(self) -> FeatureSettings:
         """These are the features to store: `features`, at the cell sizes that the candidates use."""
         sizes = [candidate["cell_um"] for candidate in self.candidates if "cell_um" in candidate]
+        if any(self.features.view(cast(float, um)).screening for um in sizes):  # the smallest view chooses its cells
+            sizes.append(min(view.cell_um for view in self.features.views))
         return FeatureSettings.model_validate(self.features.model_dump() | {"cell_um": sizes or self.features.cell_um})
 
     @property
@@ -93,30 +99,70 @@ class Recipe(Settings):
         return ", ".join(dict.fromkeys(Path(name).name if name.startswith("/") else name for name in names)) or "none"
 
 
+class _Strong(Settings):
+    """A study sets these beside a recipe's other keys, and they become a screened view."""
+
+    strong_encoder: NamedEncoder
+    screening: Screening = Screening()
+
+    def layers(self, template: dict[str, Any], own: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Return the changes that add the view, at its authors' scale, and then the study's `own`."""
+        if any(_asks_for_one_encoder(layer) or _OF_VIEWS & set(layer.get("features") or ()) for layer in own):
+            raise SlideopsError(
+                "`strong_encoder` in study.yaml sets the recipe's views, so remove `encoder`, `views`, `stages`, "
+                "`cell_um` and `precision: int8` from its `features`."
+            )
+        light = template["features"]["views"]
+        size = scale_of(self.strong_encoder.name)
+        size += _APART_UM if size in [view["cell_um"] for view in light] else 0
+        view = {"cell_um": size, "encoder": self.strong_encoder, "screening": self.screening}
+        return [_sized(layer, size) for layer in (template, {"features": {"views": [*light, view]}}, *own)]
+
+
+def _sized(settings: Any, size: float, key: str = "") -> Any:
+    if isinstance(settings, dict):
+        return {name: _sized(own, size, name) for name, own in settings.items()}
+    if isinstance(settings, list):
+        return [_sized(own, size, key) for own in settings]
+    return size if (key, settings) == ("cell_um", _STRONG) else settings
+
+
 def load_recipe(
     name: str, changes: Mapping[str, Mapping[str, Any]], quick: bool = False, imported: bool = False
 ) -> Recipe:
     """`changes` are a study's own: each alters the recipe of its name, or the one that its `base` names."""
     built_in = _built_in()
-    if name not in built_in and name not in changes:
-        raise SlideopsError(f"There is no recipe '{name}'. Choose from {', '.join(recipe_names(changes))}.")
-    own = dict(changes.get(name, {}))
+    if name in built_in or name in changes:
+        own = dict(changes.get(name, {}))
+    elif name in named_encoders():
+        own = _default_with(name, changes.get("default", {}))
+    else:
+        raise SlideopsError(
+            f"There is no recipe '{name}'. Choose from {', '.join(recipe_names(changes))}, or name one of "
+            "`slideops encoders`."
+        )
     base = own.pop("base", name if name in built_in else "default")
     if base not in built_in:
         raise SlideopsError(f"Recipe '{name}' has the base '{base}'. Choose from {', '.join(built_in)}.")
     shortcuts = built_in[base].pop("quick", {})
     own_shortcuts = own.pop("quick", {})
     one_encoder = built_in[base].pop("with_one_encoder", {})
+    for_strong = built_in[base].pop("with_strong_encoder", None)
+    strong = {key: own.pop(key) for key in ("strong_encoder", "screening") if key in own}
     for_imported = built_in[base].pop("with_imported_features", None)
     # What a study has set holds even in a quick run.
     layers = [shortcuts, own, own_shortcuts] if quick else [own]
     if imported:
-        if for_imported is None or "features" in own:
+        if for_imported is None or "features" in own or strong:
             raise SlideopsError(f"The recipe '{name}' needs slides, and this study has only their features.")
         layers.insert(0, for_imported)
-    elif any(map(_asks_for_one_encoder, layers)):
+    elif strong and for_strong is None:
+        raise SlideopsError(f"The recipe '{name}' takes no `strong_encoder` or `screening`. Base it on `default`.")
+    elif not strong and any(map(_asks_for_one_encoder, layers)):
         layers.insert(0, one_encoder)
     try:
+        if strong:
+            layers = _Strong.model_validate(strong).layers(for_strong, layers)
         return Recipe.model_validate(reduce(_changed, layers, built_in[base]))
     except ValidationError as error:
         raise SlideopsError(f"In the recipe '{name}' of study.yaml: {explain(error)}.") from None
@@ -131,6 +177,14 @@ def build_method(name: str, settings: Params, context: Context) -> Method[Any]:
     entry = METHODS[name]
     method: Method[Any] = pkgutil.resolve_name(f"{__package__}.{entry.where}")(entry.check(settings), context)
     return method
+
+
+def _default_with(encoder: str, default: Mapping[str, Any]) -> dict[str, Any]:
+    """An encoder's name is a recipe too: the study's default, with that as its strong encoder."""
+    stated = default.get("strong_encoder")
+    has_its_settings = isinstance(stated, dict) and stated.get("name") == encoder
+    features = {key: own for key, own in default.get("features", {}).items() if key not in _OF_VIEWS}
+    return {**default, "features": features, "strong_encoder": stated if has_its_settings else encoder}
 
 
 def _built_in() -> dict[str, dict[str, Any]]:

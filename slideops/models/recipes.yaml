@@ -1,5 +1,6 @@
 # Each recipe is a method, its features, its fixed `params` and the grids that are searched over them.
 # `quick` holds what `compare --quick` changes, and `with_one_encoder` what changes when a study names its own encoder.
+# `with_strong_encoder` is what changes when it sets `strong_encoder`, whose view is added with the size `strong`.
 # Only a recipe that has `with_imported_features` can learn from features that a lab brings.
 # docs/methods.md gives the reasons.
 
@@ -32,6 +33,21 @@ default:
       - {cell_um: [112, 224], heads: [0], smoothing: [0], l2: [0.03, 0.3], learning_rate: [0.003]}
       - {cell_um: [112, 224], heads: [1, 4], kernel: [1, 3], l2: [0.03, 0.3]}
       - {cell_um: [112, 224], heads: [16], l2: [0.1]}
+  with_strong_encoder:
+    description: Grid attention and plain pooling on a strong encoder's features of the grid cells that a light one chose
+    features:
+      stain_normalisation: false  # foundation models are trained without it
+      views:
+        - &light
+          cell_um: 112
+          encoder: {name: mobilenetv3_small_100.lamb_in1k, px: 112}
+          pooling: {blocks: [2, 3, 4], correlated: 24}
+        - {<<: *light, cell_um: 224}
+    params: {cell_um: strong, heads: 1, l2: 0.1, whitening: 1}
+    search:
+      - {cell_um: [strong, 112, 224], heads: [0], smoothing: [0], l2: [0.03, 0.3], learning_rate: [0.003]}
+      - {cell_um: [strong], heads: [1, 4], l2: [0.01, 0.1], smoothing: [0, 0.5]}
+      - {cell_um: [112, 224], heads: [1, 4]}
   with_imported_features:
     features: &imported {views: [], stain_normalisation: false}
     search:

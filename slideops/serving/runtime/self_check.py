@@ -58,6 +58,7 @@ def _output(scorer: Scorer, folder: Path) -> dict[str, list[Any]]:
         [result] = scorer.score([{"slides": [slide]}], Path(store))
         if "probabilities" not in result:
             raise SlideopsError(f"This model cannot score its own reference image: {result['message']}.")
-        files = sorted(Path(store).rglob("*.h5"), key=lambda file: read_positions(file).side)
+        # A screened view may have cells as large as a light one's.
+        files = sorted(Path(store).rglob("*.h5"), key=lambda file: (read_positions(file).side, len(read_mean(file))))
         features = [read_mean(file).tolist() for file in files or [path]]
     return {"features": features, "probabilities": list(result["probabilities"].values())}
