@@ -10,6 +10,17 @@ from ..errors import NoTissueError, SlideopsError
 from . import wording
 from .terminal import SOME_FAILED, Annotations, Json, Mpp, Slides, terminal
 
+Rgb = tuple[float, float, float]
+
+
+def encoders(json: Json = False) -> None:
+    """List the named encoders, with their terms, size, scale and cost on this machine."""
+    from ..features.listing import lines_of
+
+    with terminal(as_json=json) as screen:
+        listed = api.encoders()
+        screen.show(listed, lines_of(listed))
+
 
 def inspect(
     slides: Slides,
@@ -31,10 +42,14 @@ def embed(
     slides: Annotated[list[Path] | None, Argument(metavar="SLIDE...", help="Slides, or folders of them.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder to write to.")] = None,
     encoder: Annotated[
-        str, Option(metavar="NAME", help="A timm name, hf-hub:owner/model or a folder.")
+        str, Option(metavar="NAME", help="One that `encoders` lists, a timm or hub name, or a folder.")
     ] = "resnet18.tv_in1k",
     weights: Annotated[Path | None, Option(metavar="FILE", help="Local weights for the encoder.")] = None,
-    cell_um: Annotated[float, Option(metavar="N", help="The side of a cell, in microns.")] = 112,
+    mean: Annotated[Rgb | None, Option(metavar="R G B", help="With --std, how those weights take pixels.")] = None,
+    std: Annotated[Rgb | None, Option(metavar="R G B", help="From 0 to 1, as the mean is.")] = None,
+    cell_um: Annotated[
+        float | None, Option(metavar="N", help="The side of a cell, in microns. By default the encoder's own, or 112.")
+    ] = None,
     mpp: Mpp = None,
     precision: Annotated[str, Option(metavar="P", help="auto, fp32, fp16, bf16 or int8.")] = "auto",
     stages: Annotated[bool, Option("--stages", help="Add the means of a CNN's earlier stages.")] = False,
@@ -48,7 +63,7 @@ def embed(
     """Write each slide's features and coordinates to DIR/<slide_id>.h5, or embed a study ahead of its retrain."""
     with terminal(study) as screen:
         options: dict[str, Any] = {"encoder": encoder, "weights": weights, "cell_um": cell_um, "mpp": mpp}
-        options |= {"precision": precision, "stages": stages}
+        options |= {"precision": precision, "stages": stages, "mean": mean, "std": std}
         if slides and out and not (study or task):
             results = api.embed(slides, out, **options)
         elif study and not (slides or out) and options == api.embed.__kwdefaults__:

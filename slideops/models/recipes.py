@@ -11,7 +11,7 @@ import yaml
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from ..errors import SlideopsError
-from ..features.encoders.named import named_encoders, scale_of
+from ..features.encoders.named import named_encoders, portable_name, scale_of
 from ..features.settings import FeatureSettings, NamedEncoder, Screening, View
 from ..utils.settings import Settings, explain
 from . import params
@@ -166,6 +166,11 @@ def load_recipe(
         return Recipe.model_validate(reduce(_changed, layers, built_in[base]))
     except ValidationError as error:
         raise SlideopsError(f"In the recipe '{name}' of study.yaml: {explain(error)}.") from None
+
+
+def with_strong_encoder(changes: Mapping[str, Mapping[str, Any]], encoder: str) -> dict[str, Mapping[str, Any]]:
+    """Return a study's `recipes`, with that encoder in the default's strong view."""
+    return {**changes, "default": _default_with(portable_name(encoder), changes.get("default", {}))}
 
 
 def recipe_names(changes: Mapping[str, object], imported: bool = False) -> list[str]:

@@ -1,4 +1,4 @@
-"""An encoder's name is resolved here to where its weights lie and how it is built, with no network and no PyTorch."""
+"""An encoder's name is resolved here to where its weights lie and how it is built, with no network."""
 
 import re
 from functools import cache
@@ -8,6 +8,7 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field, JsonValue
 
+from ...errors import SlideopsError
 from ...utils.settings import Settings
 from ..settings import Channels, EncoderSettings
 
@@ -72,6 +73,24 @@ def scale_of(name: str) -> float:
     """Return the side, in microns, of the cells that its authors give it."""
     source = _implied_by(name)
     return source.cell_um if isinstance(source, Named) else USUAL_CELL_UM
+
+
+def portable_name(name: str) -> str:
+    """Return the name as a study can keep it, or refuse it if it is surely no encoder's."""
+    source = _implied_by(name)
+    if source.is_timms_own:
+        refuse_unknown(name, source)
+    return str(source.folder or name)
+
+
+def refuse_unknown(name: str, source: Source) -> None:
+    import timm
+
+    if not timm.is_model(source.architecture):
+        raise SlideopsError(
+            f"There is no encoder '{name}'. Give one that `slideops encoders` lists, a timm name, hf-hub:owner/model "
+            "for a timm model on the hub, owner/model for a transformers one, or a folder with a model's config.json."
+        )
 
 
 def completed(options: dict[str, Any], architecture: str, px: int | None) -> dict[str, Any]:

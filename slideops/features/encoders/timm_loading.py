@@ -11,7 +11,7 @@ from timm.models.vision_transformer import VisionTransformer
 from ...errors import SlideopsError
 from ...utils.logging import log
 from .hub import fetching, first_line, read_config
-from .named import Source, completed
+from .named import Source, completed, refuse_unknown
 
 _DINOV2_PX = 518
 
@@ -37,11 +37,7 @@ def described(name: str, source: Source) -> Source:
     if not source.architecture:
         with fetching(name, source):
             source = _with_config(name, source)
-    if not timm.is_model(source.architecture):
-        raise SlideopsError(
-            f"There is no encoder '{name}'. Give one that `slideops encoders` lists, a timm name, hf-hub:owner/model "
-            "for a timm model on the hub, owner/model for a transformers one, or a folder with a model's config.json."
-        )
+    refuse_unknown(name, source)
     if source.is_timms_own and source.weights and not source.mean:
         _assume_statistics(source.architecture)
     usual: Any = timm.get_pretrained_cfg(source.architecture.partition(".")[0])
