@@ -7,6 +7,7 @@ vit-l     Score slides with a screened ViT-L of random weights, beside TRIDENT's
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -150,12 +151,15 @@ def seconds_to_score(model: Path, slides: list[Path], mpp: float, packaged: bool
 
 def measure_time(options: argparse.Namespace, scratch: Path) -> None:
     slides = [needle.path for needle in write_cohort(scratch / "timed", options.slides, options.across)]
-    seconds = {}
+    seconds = []
     for arm in ARMS:
         model = model_to_time(options.encoder, arm, scratch, options.command)
-        seconds[arm] = seconds_to_score(model, slides, 0.5, options.command)
-        print(f"{arm}: {len(slides)} slides in {seconds[arm]:.1f} s", flush=True)
-    print(f"Screening is {seconds['every cell'] / seconds['screened']:.1f} times as fast")
+        before = os.times()
+        wall = seconds_to_score(model, slides, 0.5, options.command)
+        work = sum(os.times()[2:4]) - sum(before[2:4])  # of child processes, which other load disturbs less
+        seconds.append((wall, work))
+        print(f"{arm}: {len(slides)} slides in {wall:.1f} s, and {work:.1f} s of CPU time", flush=True)
+    print("Screening is {:.1f} times as fast, and {:.1f} times in CPU time".format(*np.divide(seconds[1], seconds[0])))
 
 
 def write_random_weights(architecture: str, path: Path) -> None:

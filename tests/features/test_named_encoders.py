@@ -157,6 +157,7 @@ def test_every_named_encoder_is_tested_and_listed_with_a_cost_that_follows_its_s
     assert any("uni2-h" in line and "681 M" in line and "gated" in line for line in listing.lines_of(listed.values()))
 
 
+@pytest.mark.slow
 def test_real_dinov2_is_the_same_through_timm_and_transformers_however_it_is_spelt():
     transformers = pytest.importorskip("transformers")
     theirs = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
@@ -184,6 +185,16 @@ def test_a_hub_model_keeps_its_size_statistics_and_silu_and_takes_options_as_its
     encoder = {"name": "hf-hub:lab/own", "options": {"mlp_layer": "timm.layers.SwiGLUPacked", "init_values": "1e-5"}}
     weights = {"weights": folder / "model.safetensors"} if beside_its_weights else {}
     assert_same_features(fetched(encoder | weights), theirs, LUNIT)
+
+
+@pytest.mark.parametrize(("architecture", "px"), [("vit_small_patch14_dinov2", 518), ("vit_tiny_patch16_384", 224)])
+@pytest.mark.usefixtures("hub")
+def test_a_classifier_that_timm_saved_gives_its_features_at_224_px(architecture, px, tmp_path):
+    theirs = timm_model(architecture, **TINY, img_size=px, num_classes=3, dynamic_img_size=True)
+    timm.models._hub.save_for_hf(theirs, tmp_path / "own", safe_serialization=True)
+    statistics = theirs.pretrained_cfg["mean"], theirs.pretrained_cfg["std"]
+    theirs.reset_classifier(0)
+    assert_same_features(fetched(str(tmp_path / "own")), theirs, statistics)
 
 
 @pytest.mark.usefixtures("hub")

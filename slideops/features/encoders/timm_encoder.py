@@ -39,7 +39,7 @@ class TimmEncoder(Encoder):
         config = {
             "architecture": stated["architecture"],
             "options": source.options,
-            "input_px": source.px or source.options.get("img_size") or stated["input_size"][-1],
+            "input_px": source.px or _side(source.options.get("img_size") or stated["input_size"]),
             "mean": source.mean or stated["mean"],
             "std": source.std or stated["std"],
             "digest": digest_files([self.folder / _WEIGHTS]),
@@ -76,3 +76,7 @@ class TimmEncoder(Encoder):
             if not any(tensor.is_meta for tensor in network.buffers()):
                 break
         return network.eval()
+
+
+def _side(size: Any) -> int:
+    return int(size if isinstance(size, int) else size[-1])

@@ -54,9 +54,12 @@ def _with_config(name: str, source: Source) -> Source:
         raise SlideopsError(f"'{name}' is not a timm model. Name a transformers model without hf-hub: before it.")
     stated = config.get("pretrained_cfg", config)
     options = config.get("model_args") or {}
-    px = options.pop("img_size", None) or stated.get("input_size", [None])
-    px = px if isinstance(px, int) else px[-1]
-    if px == _DINOV2_PX or "img_size" in source.options:
+    if options.get("num_classes"):  # features are wanted, and not its own classes
+        del options["num_classes"]
+    size = options.get("img_size") or stated.get("input_size", [None])
+    px = size if isinstance(size, int) else size[-1]
+    if px == _DINOV2_PX or source.px or "img_size" in source.options:
+        options.pop("img_size", None)
         px = None
     update = {"architecture": config["architecture"], "options": options | source.options, "px": source.px or px}
     if not source.mean and "mean" in stated:
