@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .cohort.study import Study
     from .cohort.validation import Validation
     from .doctor import Check
+    from .features.listing import Listed
     from .features.store import Embedded
     from .flows.reproducing import Reproduced
     from .flows.retraining import Retrained
@@ -58,6 +59,7 @@ def init(
     split_column: str | None = None,
     one_slide_per_patient: bool = False,
     classes: str | Sequence[str] = (),
+    encoder: str | None = None,
 ) -> Study:
     """Make a study of a lab's `slides`, of its `features`, or from another study. `classes` go mildest first."""
     from .cohort.creation import create_from, create_study
@@ -77,6 +79,8 @@ def init(
     given = [os.fspath(source) for source in (slides, features, from_study) if source is not None]
     if len(given) != 1:
         raise SlideopsError("Give exactly one of --slides, --features and --from.")
+    if encoder is not None:
+        stated["encoder"] = encoder
     if from_study is not None:
         if in_place is False:
             raise SlideopsError("A study that is made with --from shares its slides, and copies none. Remove --copy.")
@@ -227,12 +231,15 @@ def embed(
     *,
     encoder: str = "resnet18.tv_in1k",
     weights: PathLike | None = None,
-    cell_um: float = 112,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    cell_um: float | None = None,
     mpp: float | None = None,
     precision: str = "auto",
     stages: bool = False,
 ) -> Rows[Embedded]:
     """Write each slide's features to `out`/<slide_id>.h5. It needs no study."""
+    from .features.encoders.named import scale_of
     from .features.settings import FeatureSettings
     from .features.source import embed
     from .features.store import Store
@@ -240,7 +247,8 @@ def embed(
     from .slides.discovery import slides_in
     from .utils.settings import checked
 
-    chosen = {"name": encoder, "weights": _optional(weights)}
+    chosen = {"name": encoder, "weights": _optional(weights), "mean": mean, "std": std}
+    cell_um = scale_of(encoder) if cell_um is None else cell_um
     settings = checked(
         FeatureSettings, encoder=chosen, cell_um=cell_um, precision=precision, stages=stages, stored_as="float32"
     )
@@ -249,6 +257,13 @@ def embed(
     store = Store.with_encoders(_absolute(out), settings, by_slide_id=True)
     with translating_errors():
         return Rows(embed(slides, store))
+
+
+def encoders() -> Rows[Listed]:
+    """Return the named encoders, with their terms, size, scale and cost on this machine. It fetches nothing."""
+    from .features.listing import list_encoders
+
+    return Rows(list_encoders())
 
 
 def embed_study(study: PathLike = ".", *, task: str | None = None) -> Rows[Embedded]:

@@ -22,7 +22,7 @@ def _panel(title: str, *commands: Callable[..., None]) -> None:
 _panel("Train", training.demo, training.init, training.validate, training.retrain, training.compare, training.reproduce)
 _panel("Serve", serving.score, serving.review, serving.models, serving.promote, serving.rollback, serving.export)
 _panel("Operate", operations.schedule, operations.ui, operations.doctor, operations.forget)
-_panel("Without a study", slides.inspect, slides.embed)
+_panel("Without a study", slides.inspect, slides.embed, slides.encoders)
 
 
 def _show_version(asked: bool) -> None:

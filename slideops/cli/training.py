@@ -58,6 +58,9 @@ def init(
     one_slide_per_patient: Annotated[
         bool, Option("--one-slide-per-patient", help="No two slides share a patient.")
     ] = False,
+    encoder: Annotated[
+        str | None, Option(metavar="NAME", help="The default recipe's strong encoder. `slideops encoders` lists some.")
+    ] = None,
 ) -> None:
     """Make a study that follows a lab's folder of slides and table of labels."""
     with terminal() as screen:
@@ -77,6 +80,7 @@ def init(
             patient_column=patient_column,
             split_column=split_column,
             classes=classes or (),
+            encoder=encoder,
         ).settings
         screen.say(*wording.assumptions(study, settings))
 

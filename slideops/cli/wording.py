@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
+    from ..features.listing import recommendation
+
     table = settings.labels
     yield f"Made the study {study}. Check what was assumed, in {study / 'study.yaml'}:"
     if table.path:
@@ -36,6 +38,8 @@ def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
     else:
         yield "  the classes have no order of severity; if they should, list them under `classes`, mildest first"
     yield f"  a label belongs to a {settings.labels_belong_to}"
+    if not (settings.imported_features or settings.recipes) and (advice := recommendation()):
+        yield advice
     yield f"Next: slideops retrain --study {shlex.quote(str(study))}"
 
 

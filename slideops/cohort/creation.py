@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SlideopsError
+from ..models.recipes import with_strong_encoder
 from ..models.targets.class_names import known_order, why_not_classes
 from ..slides.discovery import require_some, with_annotations
 from ..slides.naming import PHOTOS
@@ -34,6 +35,11 @@ def create_study(folder: Path, table: TableSource, classes: Sequence[str], **sta
     """`stated` are settings of study.yaml, among which `slides` must be."""
     place = stated["slides"]
     features = stated.get("imported_features", False)
+    if "encoder" in stated:
+        if features:
+            raise SlideopsError("A study of features has no slides for an encoder to see. Remove --encoder.")
+        stated |= {"recipe": "default", "recipes": with_strong_encoder(stated.get("recipes", {}), stated["encoder"])}
+        del stated["encoder"]
     found = _found_at(place, features)
     with_annotations(found, stated["annotations"])
     tables = open_tables(joined_by_barcode(table, found), found)

@@ -21,6 +21,7 @@ from ..services.registry import Registry
 from ..training.plan import Plan, store_for
 from ..training.trial import Job
 from ..utils.files import remove
+from .screening import settle_screening
 
 
 @dataclass(frozen=True)
@@ -62,16 +63,16 @@ def search_and_register(
     from ..training.search import train
     from ..training.tracking import parent_run
 
-    plan = prepared.plan
+    plan, job, screening = settle_screening(study, prepared.plan, prepared.job, cluster)
     with (
         parent_run(registry, f"{plan.recipe_name} on {plan.dataset_version[:8]}") as run,
         tempfile.TemporaryDirectory() as scratch,
     ):
         model, packaged = Path(scratch, "model"), Path(scratch, "packaged")
-        final = train(plan, prepared.job, run, study.trials / prepared.key, cluster, prepared.marker)
+        final = train(plan, job, run, study.trials / prepared.key, cluster, prepared.marker)
         final.save(model, plan, prepared.marker)
         package(model, packaged)
         cv = json.dumps(plan.target.metrics(final.predictions) | final.calibration_errors())
-        version = registry.register(packaged, run.run_id, tags | plan.lineage | {"cv": cv})
+        version = registry.register(packaged, run.run_id, tags | plan.lineage | screening | {"cv": cv})
     remove(study.trials)
     return version

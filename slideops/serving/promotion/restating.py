@@ -15,7 +15,7 @@ from .candidate import Candidate
 
 RESTATES = "restates"  # the tag that names the version whose weights these are
 _SELF_CHECK = "reference.json"
-_INHERITED = ("dataset_version", "recipe", "code_version", "seed", "inputs", "forgotten", RESTATES)
+_INHERITED = ("dataset_version", "recipe", "code_version", "seed", "inputs", "screening", "forgotten", RESTATES)
 
 
 def restate(registry: Registry, original: Candidate) -> ModelVersion:
