@@ -211,6 +211,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--encoder", default="dinov2-small", help="for accuracy and time")
+    parser.add_argument("--weights", type=Path, help="a local file of its weights")
     parser.add_argument("--across", type=int, default=16, help="fields to a needle slide's side")
     parser.add_argument("--needles", type=int, default=64, help="slides for accuracy")
     parser.add_argument("--search", action="store_true", help="the recipe's whole search, and not one trial a view")
@@ -220,6 +221,7 @@ if __name__ == "__main__":
     parser.add_argument("--form", nargs="+", choices=FORMS, default=["20x", "40x"])
     parser.add_argument("--architecture", default="vit_large_patch16_224")
     options = parser.parse_args()
+    options.encoder = {"name": options.encoder, "weights": options.weights}
     if options.command and "vit-l" in options.parts and options.slides > 1:
         parser.error("vit-l lists one slide many times, which the command would score once")
     with tempfile.TemporaryDirectory() as folder:
