@@ -22,7 +22,7 @@ const boundsOf = (x, y, width, height) => L.latLngBounds([[x, y], [x + width, y 
 
 function tiles(path) {
   const options = { tileSize: TILE_PX, bounds: boundsOf(...shown.area), minNativeZoom: 0, maxNativeZoom: DEEPEST, minZoom: -2, maxZoom: plain.maxZoom };
-  return L.tileLayer(`/cases/${shown.key}/${path}/{z}/{x}/{y}`, { ...options, updateWhenZooming: false, updateWhenIdle: false });
+  return L.tileLayer(`/cases/${shown.key}/${path}/{z}/{x}/{y}`, { ...options, className: path, updateWhenZooming: false, updateWhenIdle: false });
 }
 
 async function show(slide) {
