@@ -24,6 +24,7 @@ def holding(needles, *folders):
     return [file for file in files if any(needle in os.fsencode(file) + file.read_bytes() for needle in needles)]
 
 
+@pytest.mark.slow
 def test_a_forgotten_patient_leaves_no_trace_and_is_not_taken_in_again(tmp_path, monkeypatch):
     for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
         monkeypatch.delenv(name, raising=False)

@@ -32,6 +32,7 @@ def listening_with(handle):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_study_at_an_odd_path_retrains_and_scores_behind_a_proxy(tmp_path):
     asked = []
 

@@ -74,6 +74,7 @@ def test_a_large_archive_is_left_in_place_unless_a_copy_is_asked_for(lab, tmp_pa
     assert not api.init(tmp_path / "other", lab / "slides", lab / "labels.csv", in_place=False).settings.in_place
 
 
+@pytest.mark.slow
 def test_slides_in_place_on_s3(lab, s3, tmp_path, monkeypatch):
     for name, value in s3.environment.items():
         monkeypatch.setenv(name, value)
@@ -82,7 +83,8 @@ def test_slides_in_place_on_s3(lab, s3, tmp_path, monkeypatch):
     study = in_place(tmp_path / "study", f"s3://{BUCKET}/archive/", lab)
     first = api.retrain(study)
     assert (first.slides_embedded, first.test["cases"], first.test["note"]) == (12, 2, "")
-    assert {file.stat().st_size for file in study.rglob("*.svs")} == {0}
+    slides = {file.read_bytes() for file in (lab / "slides").iterdir()}
+    assert not [file for file in study.rglob("*") if file.is_file() and file.read_bytes() in slides]
 
     write_svs(lab / "slides/s1.svs", tissue(101, lesion=(0, 0)), 0.5)
     s3.client.upload_file(lab / "slides/s1.svs", BUCKET, "archive/2026/s1.svs")
@@ -184,6 +186,7 @@ def test_a_job_array_embeds_each_slide_once_and_a_killed_task_is_made_up_for(lab
         api.embed_study(study, task="0/8")
 
 
+@pytest.mark.slow
 def test_a_notebook_is_quiet_and_nothing_is_left_to_wait_for(tmp_path, monkeypatch):
     study = make_feature_study(tmp_path / "study", add_features(tmp_path / "lab", range(20)))
     configure(study, recipes={"default": ONE_TRIAL["default"] | {"search": {"heads": [0]}}})

@@ -61,6 +61,7 @@ class Prefect:
         return {a["key"]: a["data"] for a in self.find("artifacts", artifacts={"flow_run_id": {"any_": [run_id]}})}
 
 
+@pytest.mark.slow
 def test_a_schedule_retrains_scores_each_slide_once_and_reports_failure(trained, webhook, tmp_path, monkeypatch):
     monkeypatch.delenv("PREFECT_API_URL")
     monkeypatch.delenv("PREFECT_API_AUTH_STRING")
@@ -142,6 +143,7 @@ def test_on_a_named_server_the_inbox_waits_for_a_champion_and_stopping_pauses(
     assert prefect.runs("score-inbox", "SCHEDULED") == []
 
 
+@pytest.mark.slow
 def test_runs_and_deployments_follow_what_people_do_in_prefect(quick, prefect_server, tmp_path):
     study, prefect = quick.study, Prefect(prefect_server.url, prefect_server.password)
     endless = {"default": {"params": {"steps": 10**9}, "search": []}}
@@ -167,7 +169,7 @@ def test_runs_and_deployments_follow_what_people_do_in_prefect(quick, prefect_se
         assert prefect.state(run_id) == "PAUSED"
         prefect.http.post(f"/flow_runs/{run_id}/resume").raise_for_status()
         schedule.wait_until(lambda: searches() == ["RUNNING", "KILLED"], every=1)
-        prefect.http.delete(f"/flow_runs/{run_id}").raise_for_status()
+        schedule.wait_until(lambda: prefect.http.delete(f"/flow_runs/{run_id}").is_success)  # 503 while it is busy
         schedule.wait_until(lambda: searches() == ["KILLED", "KILLED"], every=1)
         prefect.http.post(f"/deployments/{deployment()['id']}/pause_deployment").raise_for_status()
         schedule.press_ctrl_c()

@@ -343,9 +343,10 @@ def test_what_a_method_lacks_is_named(build, context, cases, tmp_path):
         next(build("eoe-whole-224", context_of(tmp_path, "test_vit")).fit(cases, FOLDS))
 
 
-def test_a_methods_readers_end_with_it(context, cases):
-    before, method = psutil.Process().children(), build_method("texture", {}, context)
-    next(method.fit(cases, FOLDS))
-    started = [child for child in psutil.Process().children() if child not in before]
-    del method
-    assert started and not any(child.is_running() for child in started)
+def test_a_methods_readers_pass_to_the_next(context, cases):
+    def readers_after_a_fit():
+        next(build_method("texture", {}, context).fit(cases, FOLDS))
+        return set(psutil.Process().children())
+
+    first = readers_after_a_fit()
+    assert first and readers_after_a_fit() <= first

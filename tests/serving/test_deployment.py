@@ -81,6 +81,7 @@ def post(url, body):
     return json.load(urllib.request.urlopen(request))
 
 
+@pytest.mark.slow
 def test_a_clean_environment_with_the_stated_requirements_gives_the_same_probabilities(deployed, tmp_path):
     requirements = deployed.folder / "requirements.txt"
     assert "slideops" not in requirements.read_text()
@@ -100,9 +101,7 @@ def test_a_clean_environment_with_the_stated_requirements_gives_the_same_probabi
 def test_the_model_runs_its_own_code_after_slideops_has_changed(deployed, tmp_path):
     package = shutil.copytree(CHECKOUT / "slideops", tmp_path / "newer/slideops")
     with (package / "slides/tissue/detection.py").open("a") as file:
-        file.write(
-            "\n\ndef find_tissue(overview, mpp):\n    return Tissue(overview[..., 0] > 255, overview[..., 0] > 255)\n"
-        )
+        file.write("\n\nfind_tissue = lambda overview, mpp, find=find_tissue: find(overview * 0 + 240, mpp)\n")
     newer = {"env": os.environ | {"PYTHONPATH": str(package.parent)}, "cwd": tmp_path}
     assert "no_tissue" in output_of(sys.executable, "-m", "slideops", "inspect", deployed.slides[0], **newer)
     output_of(
@@ -160,6 +159,7 @@ def test_the_ui_opens_on_the_study(trained):
 
 
 @pytest.mark.usefixtures("shared_prefect")
+@pytest.mark.slow
 def test_mlflow_run_retrains_on_the_checkouts_data_and_leaves_git_clean(tmp_path):
     for name in ("MLproject", "study.yaml", "data.dvc", ".gitignore", ".dvc/config", ".dvc/.gitignore"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -176,6 +176,7 @@ def test_mlflow_run_retrains_on_the_checkouts_data_and_leaves_git_clean(tmp_path
     assert version.dataset_version in (CHECKOUT / "data.dvc").read_text()
 
 
+@pytest.mark.slow
 def test_mlflow_run_on_another_study_uses_that_studys_registry(deployed, tmp_path):
     shutil.copy(CHECKOUT / "MLproject", tmp_path)
     del deployed.environment["MLFLOW_TRACKING_URI"]

@@ -52,6 +52,7 @@ def test_each_recipe_trains_registers_and_scores(trained, name):
 
 
 @pytest.mark.parametrize("features", [{"encoder": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"}, {"precision": "int8"}])
+@pytest.mark.slow
 def test_a_vit_and_an_int8_encoder_go_from_end_to_end(trained, features):
     result = train_and_score(trained, "own", {"features": features, "search": [], "folds": 2})
     assert result.cv["auroc"] > 0.9

@@ -1,6 +1,7 @@
 """A model card says what a version was trained on, how well it does and where, and its limits. It names no patient."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -9,6 +10,7 @@ from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
 from ...cohort.study import Study
+from ...errors import SlideopsError
 from ...evaluation.intervals import Interval
 from ...evaluation.metrics import Predictions, defined, in_words
 from ...models.artifacts import OUT_OF_FOLD, PLAN, read_predictions, read_table
@@ -45,9 +47,10 @@ class Measured:
 
 
 def card_of(study: Study, registry: Registry, version: ModelVersion) -> str:
-    """A version that has never been before the gate has only its out-of-fold figures."""
+    """A version whose card the gate never wrote, or that has lost it, has only its out-of-fold figures."""
     if "test" in version.tags:
-        return registry.artifact(version, CARD).read_text(encoding="utf-8")
+        with suppress(SlideopsError):
+            return registry.artifact(version, CARD).read_text(encoding="utf-8")
     return _card(study, registry, version, None)[0]
 
 
