@@ -26,6 +26,7 @@ from slideops.training.plan import Plan, store_for, study_recipe
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 UNSEEN, LATE = ("P05", "P06", "P11"), "P16"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +85,6 @@ def test_the_tutorial_gives_a_good_champion(followed):
     assert share_unlike(rows) < 0.1
 
 
-@pytest.mark.slow
 def test_the_python_in_the_docs_runs(followed, tmp_path):
     """In a folder of its own, as it makes the study again; with the tutorial's features, to be quick."""
     shutil.copytree(followed.root / "lab", tmp_path / "lab")
@@ -128,7 +128,6 @@ def test_under_another_stain_a_call_is_kept_or_flagged(followed):
         )
 
 
-@pytest.mark.slow
 @threads(1)  # as a trial has; two would wait on each other whenever the machine is busy
 def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     """The evidence of a first promotion: the fixed configuration, out of fold and on the held-out patients."""
@@ -155,7 +154,6 @@ def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     assert np.mean(accuracies) == pytest.approx(0.5, abs=0.04)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("shared_prefect")
 def test_compare_points_out_the_colour_shortcut_in_endometrium(real_data, tmp_path):
     folder = real_data / "endometrium"

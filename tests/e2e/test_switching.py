@@ -168,6 +168,7 @@ def test_scoring_uses_the_features_that_the_study_holds_and_adds_none(trained, t
     assert stored_features(trained.study) == before
 
 
+@pytest.mark.slow
 def test_a_job_array_embeds_each_slide_once_and_a_killed_task_is_made_up_for(lab, tmp_path):
     study = in_place(tmp_path / "study", lab / "slides", lab)
 

@@ -40,6 +40,7 @@ def test_the_first_retrain_versions_registers_and_promotes(trained):
     assert len(out_of_fold) == 24
 
 
+@pytest.mark.slow
 def test_each_change_in_the_lab_costs_only_what_it_must(trained):
     lab, study, table = trained.lab, trained.study, trained.lab / "labels.csv"
     originals = {file: file.stat() for file in (lab / "slides").iterdir()}
@@ -166,6 +167,7 @@ def test_models_go_to_a_place_that_is_named_later_and_earlier_ones_are_kept(trai
     assert (second.is_relative_to(trained.study / "moved"), second.exists(), first.exists()) == (True, True, True)
 
 
+@pytest.mark.slow
 def test_trials_that_diverge_are_recorded_and_never_chosen(trained):
     diverging = {"params": {"steps": 12, "learning_rate": 1e30}, "search": {"learning_rate": [0.003]}, "folds": 3}
     configure(trained.study, recipes={"default": diverging})

@@ -127,6 +127,7 @@ def test_a_damaged_model_refuses_to_load(trained, tmp_path):
         api.score(trained.lab / "unseen", tmp_path / "out", study=trained.study)
 
 
+@pytest.mark.slow
 def test_mlflow_predicts_and_serves_only_from_the_named_folder(deployed, tmp_path):
     model = ["--model-uri", "models:/study@champion", "--env-manager", "local"]
     pd.DataFrame({"path": deployed.slides}).to_csv(tmp_path / "in.csv", index=False)

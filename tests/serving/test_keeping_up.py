@@ -21,6 +21,7 @@ def swapped(label):
     return {"normal": "tumor", "tumor": "normal"}[label]
 
 
+@pytest.mark.slow
 def test_more_cases_bring_a_better_champion_and_a_spoilt_batch_does_not(quick):
     add_features(quick.lab, range(60, 160), shift=1.5)
     grown = run("retrain", "--study", quick.study)

@@ -86,6 +86,7 @@ def test_eight_promotions_at_once_are_some_order_of_them(trained):
     assert (len(recorded), champion(study)) == (9, recorded[-1].version)
 
 
+@pytest.mark.slow
 def test_a_region_bounds_the_model_which_refuses_a_slide_without_one(trained):
     for n in range(30):
         write_box(trained.lab / f"annotations/s{n}.geojson", "Layer 1", 0, 0, 448, 448)

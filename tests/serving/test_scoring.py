@@ -69,6 +69,7 @@ def test_a_mixed_batch_is_scored_and_every_slide_accounted_for(trained, tmp_path
     assert "s105" in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_killed_batch_resumes_and_two_models_never_mix(trained, tmp_path):
     registry, out = Registry(Study.open(trained.study)), tmp_path / "out"
     first = registry.version("champion")

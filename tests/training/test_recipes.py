@@ -79,6 +79,7 @@ def test_weights_that_cannot_be_had_are_never_replaced(trained):
         api.retrain(trained.study, recipe="grid-attention")
 
 
+@pytest.mark.slow
 def test_compare_sets_recipes_beside_the_baselines(trained):
     configure(trained.study, recipes=SMALL_SEARCH | {"pooling": {"search": []}})
     recipes = ["--recipe", "default", "--recipe", "pooling", "--recipe", "texture-lda"]
