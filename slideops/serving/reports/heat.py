@@ -33,10 +33,12 @@ def levels_of(shares: NDArray[np.float64], shades: int = 255) -> Levels:
 def hottest(coords: NDArray[np.int64], side: int, values: NDArray[np.float64], count: int) -> list[int]:
     """Choose by relative value, leaving out any cell that is all but cold, or much the same place as a hotter one."""
     left = np.where(values >= _LEAST_MARKED, values, 0)
+    x, y = np.ascontiguousarray(coords.T)
     chosen = list[int]()
     while len(chosen) < count and left.any():
         chosen.append(int(left.argmax()))
-        left[(np.abs(coords - coords[chosen[-1]]) < 0.8 * side).all(axis=1)] = 0
+        column = np.flatnonzero(np.abs(x - x[chosen[-1]]) < 0.8 * side)
+        left[column[np.abs(y[column] - y[chosen[-1]]) < 0.8 * side]] = 0
     return chosen
 
 

@@ -3,6 +3,7 @@
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
+from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from ...services.ui import show_page
 from ...slides.pool import ReaderPool
 from ..scoring.output import batches_in, batches_of
 from .app import Viewer
+from .tiles import box_of
 
 _HOSTS = ("127.0.0.1", "localhost")  # with any port, since a tunnel may change it
 _HEADERS = {
@@ -35,10 +37,12 @@ def serve_viewer(study: Study, results: Path | None, port: int) -> None:
         raise SlideopsError(f"Port {port} is in use. Choose another with --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener, ReaderPool() as readers, suppress(KeyboardInterrupt):
-        readers.start()
+        # Any task makes a reader import what it needs, which the first slide would otherwise wait for.
+        starting = [readers.submit(box_of, 0, 0, 0) for _ in range(readers.count)]
         app = Viewer(study, lambda: batches_in(results) if results else batches_of(study), readers).app()
         port = listener.getsockname()[1]
         token = guard(app, port)
+        wait(starting)
         show_page("The viewer is", f"http://127.0.0.1:{port}/?token={token}")
         uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])
 
