@@ -7,10 +7,11 @@ import os
 import random
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 
@@ -60,7 +61,8 @@ class Witness:
 
     def check_finished(self):
         self.check()
-        assert [*self.study.glob("data/**/.*"), *self.study.glob(".slideops/features/**/.*")] == []
+        hidden = [*self.study.glob("data/**/.*"), *self.study.glob(".slideops/features/**/.*")]
+        assert [path for path in hidden if path.name != ".in-use"] == []  # which is the store's lock
         assert all(len(version["decisions"]) >= 1 for version in run_json("models", "--study", self.study)[:1])
         assert "data.dvc" not in self._git("status", "--porcelain")
 
@@ -140,11 +142,15 @@ def test_kill_9_at_each_stage_of_a_first_run(lab, tmp_path):
         TRIALS,
         ".slideops/search/*/*/full-[1-9]",  # a finalist
         ".slideops/artifacts/*/artifacts/model",
-        ".slideops/promotion.lock",  # registered, and not yet decided on
     ]
-    for stage in stages:
+
+    def registered():  # and not yet decided on
+        with closing(sqlite3.connect(study / ".slideops/mlflow.db")) as database:
+            return database.execute("select 1 from model_versions").fetchone()
+
+    for reached in [*(appears(study, stage) for stage in stages), registered]:
         with slideops(tmp_path, "retrain", "--study", study) as command:
-            command.wait_until(appears(study, stage), every=0.005)
+            command.wait_until(reached, every=0.005)
             command.process.kill()
             command.finish()
         witness.check()
