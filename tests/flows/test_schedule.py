@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
@@ -36,9 +37,20 @@ def webhook(monkeypatch):
         server.shutdown()
 
 
+class PatientClient(httpx.Client):
+    def send(self, request, **options):
+        """Prefect answers 503 while its database is busy, and its own clients ask again too."""
+        for _ in range(20):
+            response = super().send(request, **options)
+            if response.status_code != 503:
+                break
+            time.sleep(0.25)
+        return response
+
+
 class Prefect:
     def __init__(self, url, password):
-        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":")), timeout=120)
+        self.http = PatientClient(base_url=url, auth=tuple(password.split(":")), timeout=120)
 
     def find(self, kind, **filters):
         return self.http.post(f"/{kind}/filter", json=filters).raise_for_status().json()
@@ -161,7 +173,7 @@ def test_runs_and_deployments_follow_what_people_do_in_prefect(quick, prefect_se
         prefect.http.post(f"/flow_runs/{run_id}/set_state", json={"state": {"type": state}}).raise_for_status()
 
     with slideops(tmp_path, "schedule", "--study", study) as schedule:
-        schedule.wait_until(lambda: "id" in deployment("score-inbox"))
+        schedule.wait_until(lambda: "id" in deployment() and "id" in deployment("score-inbox"))
         run_id = prefect.http.post(f"/deployments/{deployment()['id']}/create_flow_run", json={}).json()["id"]
         schedule.wait_until(lambda: searches() == ["RUNNING"], every=1)
         move(run_id, "PAUSED")
@@ -169,7 +181,7 @@ def test_runs_and_deployments_follow_what_people_do_in_prefect(quick, prefect_se
         assert prefect.state(run_id) == "PAUSED"
         prefect.http.post(f"/flow_runs/{run_id}/resume").raise_for_status()
         schedule.wait_until(lambda: searches() == ["RUNNING", "KILLED"], every=1)
-        schedule.wait_until(lambda: prefect.http.delete(f"/flow_runs/{run_id}").is_success)  # 503 while it is busy
+        prefect.http.delete(f"/flow_runs/{run_id}").raise_for_status()
         schedule.wait_until(lambda: searches() == ["KILLED", "KILLED"], every=1)
         prefect.http.post(f"/deployments/{deployment()['id']}/pause_deployment").raise_for_status()
         schedule.press_ctrl_c()
