@@ -39,13 +39,13 @@ class Gate:
             while (previous := self.registry.champion_number()) != number:
                 refuse_forgotten(version.version, version.tags)
                 champion = self._champion()
-                decision = self._decide(self._candidate(version), champion, force)
+                decision = self._decide(self._candidate(version), champion, previous, force)
                 # The lock is this folder's. A clone elsewhere may have moved the champion while the models scored.
                 if self.registry.champion_number() == previous:
-                    carry_out(self.registry, replace(decision, previous=previous))
+                    carry_out(self.registry, decision)
                     if champion and champion.forgotten and not decision.promoted:
                         self._retire(champion)
-                    return replace(decision, previous=previous)
+                    return decision
                 reconcile(self.registry, self.dataset.version)
         return Decision(number, number, False, "it is already the champion")
 
@@ -65,7 +65,8 @@ class Gate:
             decision = Decision(restated.number, champion.number, True, reason, "settings", self.dataset.version)
             return carry_out(self.registry, decision)
 
-    def _decide(self, challenger: Candidate, champion: Candidate | None, force: bool) -> Decision:
+    def _decide(self, challenger: Candidate, champion: Candidate | None, previous: int | None, force: bool) -> Decision:
+        """`previous` is the version in service, even if its files are lost and so there is no `champion`."""
         evaluation = HeldOutEvaluation(self.study, self.registry, challenger, champion, self.dataset)
         # Even under --force it is loaded and scores, so that a champion always can.
         evaluated = self._assess(evaluation, challenger, 1)
@@ -74,7 +75,7 @@ class Gate:
         reason = f"forced, though {verdict.reason}" if forced else verdict.reason
         return Decision(
             version=challenger.number,
-            previous=None,
+            previous=previous,
             promoted=verdict.promote or forced,
             reason=f"{reason}. {_advice(replace(verdict, promote=verdict.promote or forced), challenger, champion)}",
             kind="forced" if forced else "gate",
