@@ -20,6 +20,7 @@ import h5py
 import numpy as np
 import timm
 import torch
+import xxhash
 from cohorts import FORMS, Form, fields, write_slide
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
@@ -28,6 +29,7 @@ from wide_needle import Needle, write_cohort
 
 from slideops.demo.svs import write_svs
 from slideops.features.encoders.encoder import encoder_for
+from slideops.features.encoders.timm_encoder import TimmEncoder
 from slideops.features.reading import opened
 from slideops.features.settings import View
 from slideops.features.source import embed
@@ -47,6 +49,7 @@ from slideops.utils.parallel import usable_cores
 
 ARMS = {"screened": {}, "every cell": {"screening": {"share": 1}}}
 EACH_VIEW_ONCE = {"search": {"cell_um": [112, 224]}}  # beside the strong view's, which is the fixed configuration
+PEER_CELLS = 100_000 if torch.cuda.is_available() else 128  # of a slide; its time for each is the same
 SCORE = """
 import json, logging, sys
 from pathlib import Path
@@ -99,7 +102,28 @@ def lesion_cells_encoded(file: Path, needle: Needle) -> int:
         return needle.in_lesion(centres[own.arrays["encoded"][:]] if "encoded" in own.arrays else centres).sum()
 
 
+def encode_each_cell_once() -> None:
+    """The cohort's slides share their cells. Remembering a strong encoder's answers saves an hour, and changes none."""
+    load = TimmEncoder.load
+    known = {}
+
+    def remembering(encoder: TimmEncoder, *where: object) -> object:
+        network = load(encoder, *where)
+
+        def encode(images: torch.Tensor) -> torch.Tensor:
+            pixels = images.permute(0, 2, 3, 1).contiguous().view(torch.uint8).cpu().numpy()
+            keys = list(map(xxhash.xxh3_128_digest, pixels))
+            if new := [row for row, key in enumerate(keys) if key not in known]:
+                known.update(zip((keys[row] for row in new), network(images[new]).clone(), strict=True))
+            return torch.stack([known[key] for key in keys])
+
+        return network if encoder.is_light else encode
+
+    TimmEncoder.load = remembering
+
+
 def measure_accuracy(options: argparse.Namespace, scratch: Path) -> None:
+    encode_each_cell_once()
     needles = write_cohort(scratch / "needles", options.needles, options.across)
     for arm, changes in ARMS.items():
         recipe = recipe_with(options.encoder, **changes, **({} if options.search else EACH_VIEW_ONCE))
@@ -171,17 +195,17 @@ def write_random_weights(architecture: str, path: Path) -> None:
 
 
 def write_for_peer(slide: Path, form: Form, cells: int, folder: Path) -> int:
-    """Write a slide, and where its cells are. Return their number."""
+    """Write a slide, and where a sample of its cells are. Return the number of all its cells."""
     write_slide(slide, form, cells)
     grid = survey(Slide(slide.stem, slide), Layout()).grids[112]
     with h5py.File(folder / f"{slide.stem}.h5", "w") as file:
-        file["coords"] = grid.coords
+        file["coords"] = grid.coords[:PEER_CELLS]
         file["coords"].attrs["patch_size_level0"] = grid.level0_side
     return len(grid)
 
 
 def measure_vit(options: argparse.Namespace, scratch: Path) -> None:
-    """The peer encodes one slide of each form, and is charged that time for each slide, and its start-up once."""
+    """The peer encodes some cells of each form. It is charged that rate for every cell, and its start-up once."""
     slides, cells, out = (scratch / name for name in ("slides", "cells", "peer"))
     slides.mkdir()
     cells.mkdir()
@@ -197,12 +221,10 @@ def measure_vit(options: argparse.Namespace, scratch: Path) -> None:
     each = np.diff([(out / f"{name}.h5").stat().st_mtime for name in wanted])
     for name, seconds in zip(list(wanted)[1:], each, strict=True):
         ours = seconds_to_score(model, [slides / f"{name}.svs"] * options.slides, FORMS[name].mpp, options.command)
-        theirs = whole - each.sum() + options.slides * seconds
+        rate = min(counts[name], PEER_CELLS) / seconds
+        theirs = whole - each.sum() + options.slides * counts[name] / rate
         print(f"{name}: {options.slides} slides of {counts[name]:,} cells in {ours:.1f} s; per cell ", end="")
-        print(
-            f"{counts[name] / seconds:,.1f} cells/s, so {theirs:.0f} s, or {theirs / ours:.1f} times as long",
-            flush=True,
-        )
+        print(f"{rate:,.1f} cells/s, so {theirs:.0f} s, or {theirs / ours:.1f} times as long", flush=True)
 
 
 PARTS = {"accuracy": measure_accuracy, "time": measure_time, "vit-l": measure_vit}
@@ -212,7 +234,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--encoder", default="dinov2-small", help="for accuracy and time")
     parser.add_argument("--weights", type=Path, help="a local file of its weights")
-    parser.add_argument("--across", type=int, default=16, help="fields to a needle slide's side")
+    parser.add_argument("--across", type=int, default=19, help="fields to a needle slide's side")
     parser.add_argument("--needles", type=int, default=64, help="slides for accuracy")
     parser.add_argument("--search", action="store_true", help="the recipe's whole search, and not one trial a view")
     parser.add_argument("--slides", type=int, default=2, help="that are timed")

@@ -1,7 +1,8 @@
 """The wide needle cohort has slides of thousands of grid cells, composed of GlaS fields. Half have a small lesion.
 
 Every field is given the same mean and spread of colour, and then a random tint, so that only morphology tells a lesion.
-The patients are dealt into two halves, and each slide is made of one half's fields.
+The patients are dealt into two halves, and each slide is made of one half's fields, none of them twice. A field is a
+whole number of grid cells, so slides share cells exactly, and a benchmark need encode each only once.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,10 @@ from needle import GLAS_MPP, patient_groups
 from PIL import Image
 
 MPP = 0.5
-_TILE = 256
-_WIDTH, _HEIGHT = 3 * _TILE, 2 * _TILE  # of a field, which is no whole number of cells
+_TILE = 224
+_WIDTH, _HEIGHT = 3 * _TILE, 2 * _TILE  # of a field
 _LESION = 2  # fields across
-_CUTS = 8  # of each image, at random places and mirrored at random
+_CUTS = 12  # of each image, at random places and mirrored at random
 _MEAN, _SPREAD, _TINT = np.array([190, 135, 190]), np.array([38, 50, 35]), 4
 
 
@@ -43,7 +44,7 @@ class Needle:
 
 
 def write_cohort(folder: Path, slides: int, across: int) -> list[Needle]:
-    """With 16 fields across, a slide has 2,035 cells, and a lesion is 1.6% of it."""
+    """With 19 fields across, a slide has 2,166 cells, and a lesion is 1.1% of it."""
     glas = pd.read_csv(glas_folder() / "labels.csv")
     halves = glas.patient_id.map(patient_groups(glas)) % 2
     pools = {(half, label): [] for half in (0, 1) for label in ("benign", "malignant")}
@@ -77,7 +78,7 @@ def _fields(name: str, seed: int) -> list[Field]:
 def _write_slide(folder: Path, index: int, across: int, pools: dict) -> Needle:
     rng = np.random.default_rng(index)
     half = index // 2 % 2
-    fields = rng.choice(pools[half, "benign"], (across, across))
+    fields = rng.choice(pools[half, "benign"], (across, across), replace=False)
     lesion = None
     if index % 2:
         row, column = rng.integers(across - _LESION + 1, size=2)

@@ -31,6 +31,7 @@ class Cells(torch.utils.data.Dataset):
 
 def main(slides, cells, out, encoder, weights=None):
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    has_16_bits = device == "cuda" or torch.cpu._is_avx512_bf16_supported()
     local = {"pretrained_cfg_overlay": {"file": weights, "custom_load": False}} if weights else {}
     network = timm.create_model(encoder, pretrained=True, num_classes=0, **local).eval().to(device)
     normalise = transforms.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
@@ -41,7 +42,7 @@ def main(slides, cells, out, encoder, weights=None):
         # Workers would only slow a slide of one batch, so the peer is spared them there.
         workers = 0 if len(dataset) <= 64 else os.cpu_count() * 3 // 4
         loader = torch.utils.data.DataLoader(dataset, 64, num_workers=workers, pin_memory=device == "cuda")
-        with torch.inference_mode(), torch.autocast(device, torch.float16, enabled=device == "cuda"):
+        with torch.inference_mode(), torch.autocast(device, enabled=has_16_bits):
             features = torch.cat([network(batch.to(device)).float().cpu() for batch in loader])
         with h5py.File(Path(out, f"{slide.stem}.h5"), "w") as file:
             file["features"], file["coords"] = features.numpy(), dataset.coords

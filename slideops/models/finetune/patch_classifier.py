@@ -137,8 +137,10 @@ class Patches(PatchClassifier[PatchParams]):
             for case, fold in zip(cases, folds, strict=True)
             for slide in case.slides
         ]
+        # Where every case is small, an epoch would otherwise show each patch several times.
+        patches = min(self.params.patches, max(len(grid) * len(case.slides) for grid, case, _ in sources))
         return lambda rng: [
             Example([patch], case.label, fold)
             for grid, case, fold in sources
-            for patch in grid.one_by_one(math.ceil(self.params.patches / len(case.slides)), rng)
+            for patch in grid.one_by_one(math.ceil(patches / len(case.slides)), rng)
         ]
