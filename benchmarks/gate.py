@@ -19,7 +19,7 @@ from slideops.evaluation.metrics import Predictions
 from slideops.evaluation.significance import Paired
 from slideops.features.reading import read_mean
 from slideops.models.targets.classes import Classes
-from slideops.training.plan import patient_folds
+from slideops.training.folds import patient_folds
 
 SIZES = range(60, 401, 20)
 MARGIN = 0.05

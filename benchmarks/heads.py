@@ -26,7 +26,7 @@ from slideops.models.targets.classes import Classes
 from slideops.models.targets.target import Target
 from slideops.slides.discovery import slides_in
 from slideops.training.final_model import FinalModel
-from slideops.training.plan import patient_folds
+from slideops.training.folds import patient_folds
 from slideops.training.successive_halving import SuccessiveHalving
 from slideops.training.trial import Job, fit_trial
 

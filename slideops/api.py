@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .flows.retraining import Retrained
     from .forgetting.erasure import Erasure
     from .services.registry import Registry
+    from .serving.paper.report import Report
     from .serving.promotion.decisions import Decision, VersionInfo
     from .serving.summary import Summary
     from .slides.inspection import Inspected
@@ -60,16 +61,23 @@ def init(
     one_slide_per_patient: bool = False,
     classes: str | Sequence[str] = (),
     encoder: str | None = None,
+    target: str | None = None,
+    time_column: str | None = None,
+    event_column: str | None = None,
+    folds_by: str | None = None,
 ) -> Study:
     """Make a study of a lab's `slides`, of its `features`, or from another study. `classes` go mildest first."""
     from .cohort.creation import create_from, create_study
     from .cohort.tables.columns import TableSource
 
+    if time_column and label_column:
+        raise SlideopsError("--time-column takes the place of --label-column. Give only one of them.")
     table = TableSource(
         path=_optional(labels),
         patients=_optional(patients),
         slide_column=slide_column,
-        label_column=label_column,
+        label_column=label_column or time_column,
+        event_column=event_column,
         patient_column=patient_column,
         split_column=split_column,
         one_slide_per_patient=one_slide_per_patient,
@@ -79,8 +87,8 @@ def init(
     given = [os.fspath(source) for source in (slides, features, from_study) if source is not None]
     if len(given) != 1:
         raise SlideopsError("Give exactly one of --slides, --features and --from.")
-    if encoder is not None:
-        stated["encoder"] = encoder
+    chosen = {"encoder": encoder, "target": target or (time_column and "survival"), "folds_by": folds_by}
+    stated |= {name: value for name, value in chosen.items() if value is not None}
     if from_study is not None:
         if in_place is False:
             raise SlideopsError("A study that is made with --from shares its slides, and copies none. Remove --copy.")
@@ -165,6 +173,14 @@ def export(out: PathLike, *, study: PathLike = ".", version: int | str = "champi
         from .serving.export import export_model
 
         return export_model(_open(study), registry, str(version), _absolute(out))
+
+
+def report(out: PathLike, *, study: PathLike = ".", version: int | str | None = None) -> Report:
+    """Write what a paper needs of a version, by default the champion: its cases, metrics, figures and methods."""
+    with _registry_of(study) as registry:
+        from .flows import reporting
+
+        return reporting.report(_open(study), registry, None if version is None else str(version), _absolute(out))
 
 
 def score(

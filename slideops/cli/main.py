@@ -19,7 +19,8 @@ def _panel(title: str, *commands: Callable[..., None]) -> None:
         app.command(rich_help_panel=title)(command)
 
 
-_panel("Train", training.demo, training.init, training.validate, training.retrain, training.compare, training.reproduce)
+_panel("Train", training.demo, training.init, training.validate, training.retrain)
+_panel("Evaluate", training.report, training.compare, training.reproduce)
 _panel("Serve", serving.score, serving.review, serving.models, serving.promote, serving.rollback, serving.export)
 _panel("Operate", operations.schedule, operations.ui, operations.doctor, operations.forget)
 _panel("Without a study", slides.inspect, slides.embed, slides.encoders)
@@ -41,6 +42,7 @@ def _about(
         "demo",
         "retrain",
         "compare",
+        "report",
         "reproduce",
         "score",
         "promote",

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 from .. import api
 from ..errors import InvalidCohortError
 from . import wording
-from .terminal import HERE, SOME_FAILED, Annotations, Json, Mpp, StudyOption, terminal
+from .terminal import HERE, SOME_FAILED, Annotations, Json, Mpp, Out, StudyOption, terminal
 
 Column = Annotated[str | None, Option(metavar="C", help="Needed only where the table's headers leave doubt.")]
 
@@ -55,6 +55,16 @@ def init(
     patient_column: Column = None,
     split_column: Column = None,
     classes: Annotated[str | None, Option(metavar="A,B,C", help="The classes, from least to most severe.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="KIND", help="What to predict: class (the default), ordinal, number or survival.")
+    ] = None,
+    time_column: Annotated[str | None, Option(metavar="C", help="For survival: the length of follow-up.")] = None,
+    event_column: Annotated[
+        str | None, Option(metavar="C", help="For survival: whether the event happened then, as yes or no.")
+    ] = None,
+    folds_by: Annotated[
+        str | None, Option(metavar="UNIT", help="What each fold keeps whole: patient (the default) or site.")
+    ] = None,
     one_slide_per_patient: Annotated[
         bool, Option("--one-slide-per-patient", help="No two slides share a patient.")
     ] = False,
@@ -81,6 +91,10 @@ def init(
             split_column=split_column,
             classes=classes or (),
             encoder=encoder,
+            target=target,
+            time_column=time_column,
+            event_column=event_column,
+            folds_by=folds_by,
         ).settings
         screen.say(*wording.assumptions(study, settings))
 
@@ -118,6 +132,18 @@ def reproduce(
     with terminal(study, json) as screen:
         result = api.reproduce(study, version)
         screen.show(result, wording.reproduced(result))
+
+
+def report(
+    out: Out,
+    version: Annotated[str | None, Argument(help="By default the champion or, with none, the newest.")] = None,
+    study: StudyOption = HERE,
+    json: Json = False,
+) -> None:
+    """Write what a paper needs: each case's prediction, the metrics, the figures and the methods."""
+    with terminal(study, json) as screen:
+        result = api.report(out, study=study, version=version)
+        screen.show(result, result.lines())
 
 
 def compare(

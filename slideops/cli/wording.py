@@ -33,10 +33,7 @@ def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
         yield f"  the slides, their features and the split are shared with {settings.shares_with}"
     elif settings.in_place:
         yield "  the lab's files stay in place, and each data version lists their hashes"
-    if settings.classes:
-        yield f"  classes, from least to most severe: {', '.join(settings.classes)}"
-    else:
-        yield "  the classes have no order of severity; if they should, list them under `classes`, mildest first"
+    yield f"  {settings.kind.assumption(table.label_columns, settings.classes)}"
     yield f"  a label belongs to a {settings.labels_belong_to}"
     if not (settings.imported_features or settings.recipes) and (advice := recommendation()):
         yield advice
@@ -51,6 +48,7 @@ def retrained(result: Retrained) -> Iterator[str]:
     for name, figures in (("Out of fold", result.cv), ("Held out", result.test), ("External", result.external)):
         if figures and result.trained:
             yield f"{name}: {in_words(figures)}"
+    yield from result.sites["findings"] if result.sites and result.trained else ()
     if not result.reason.startswith("nothing has changed"):
         yield _verdict(result.model_version, result.promoted, result.reason)
     else:
@@ -64,7 +62,7 @@ def reproduced(result: Reproduced) -> Iterator[str]:
     if result.largest_difference is None:
         yield "They were trained on different slides."
     else:
-        yield f"Out-of-fold probabilities differ by at most {result.largest_difference:.2g}."
+        yield f"Their out-of-fold predictions differ by at most {result.largest_difference:.2g}."
 
 
 def decided(decision: Decision) -> Iterator[str]:
@@ -86,6 +84,7 @@ def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
         yield f"  recipe {info.recipe}, seed {info.seed}, data {info.dataset_version}, code {info.code_version}"
         yield f"  run {info.run_id}" + (f", model card {info.card}" if info.test else "")
         yield f"  out of fold: {in_words(info.cv)}"
+        yield from (f"  {finding}" for finding in (info.sites or {}).get("findings", ()))
         if info.test:
             yield f"  held out: {in_words(info.test)} They had served {info.test['decisions_served']} decision(s)."
         if info.external:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ..features.settings import FeatureKind
+from ..models.targets.target import Target
 from ..slides.discovery import Found, with_annotations
-from ..utils.names import name_key, patient_key, readable, respelled
+from ..utils.names import commonest, name_key, patient_key, readable, respelled
 from .changes import Changes
 from .corrections import Correction, corrected
 from .dataset import Versioned, departed_slides, stored_splits, versioned_slides
@@ -23,7 +24,6 @@ from .tables.headers import open_tables
 from .tables.labels import labels_in
 from .tables.matching import match_slides
 from .tables.unused_columns import open_questions
-from .tables.values import commonest
 from .versioning.archive import match_archived
 from .versioning.forgotten import FORGOTTEN_NOTE, Forgotten
 from .versioning.versions import pinned_version
@@ -47,7 +47,7 @@ class Issue:
 class Cohort:
     rows: pd.DataFrame  # the table's usable rows, each with its slide, its facts or failure, and its side
     splits: dict[str, str]  # of every patient that the study has ever had
-    strata: list[str]  # for classes, their names in order
+    target: Target
     left_out: list[Issue]
     questions: list[Issue]  # about the table as a whole; each stops a retrain
     notes: list[str]  # what the user should know, though it stops nothing
@@ -66,7 +66,7 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     found = lab.found
     last, history = _versioned(study)
     forgotten = Forgotten.of(study)
-    table = _with_slides(study, forgotten.noted(labels_in(tables, settings.classes)), found, history, settle_seconds)
+    table = _with_slides(study, forgotten.noted(labels_in(tables, settings)), found, history, settle_seconds)
     rows = examined(lab, table[table.note == ""].reset_index(drop=True))
     reviewed = corrected(study, rows, partial(examined, lab))
     rows = reviewed.rows
@@ -100,14 +100,14 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
     return Cohort(
         rows=rows,
         splits=splits,
-        strata=list(dict.fromkeys([*target.classes, *rows.stratum])),
+        target=target,
         left_out=[*_left_out(study, table, found, forgotten), *(Issue(*own) for own in reviewed.left_out)],
         questions=[Issue(None, question) for question in (*open_questions(tables), *problems)],
         notes=notes + merged + changed_in_place(rows, last) if settings.in_place else notes + merged,
         leaving=_absent(last, rows),
         departed=_absent(history, rows),
         corrections=reviewed.corrections,
-        changes=Changes.between(last, rows, bool(target.classes)),
+        changes=Changes.between(last, rows, target),
         other_column=study.last_label_column not in (None, settings.labels.label_column),
         feature_kind=feature_kind,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from ..models.targets.class_names import renaming
+from ..models.targets.target import Target
 from .dataset import Versioned
 
 _FEW = 2  # slides, which may always leave or be relabelled
@@ -26,7 +27,7 @@ class Changes:
     new_classes: bool = False
 
     @classmethod
-    def between(cls, last: Sequence[Versioned], rows: pd.DataFrame, has_classes: bool) -> "Changes":
+    def between(cls, last: Sequence[Versioned], rows: pd.DataFrame, target: Target) -> "Changes":
         """A slide is recognised by its content or, failing that, by its name."""
         by_content = {slide.digest: slide for slide in last if slide.digest}
         by_name = {slide.file.casefold(): slide for slide in last}
@@ -35,12 +36,13 @@ class Changes:
             (by_content.get(row.slide.digest) or by_name.get(row.slide.slide_id.casefold()), row) for row in present
         ]
         pairs = [(old, row) for old, row in matches if old]
+        has_classes = bool(target.classes)
         renamed = renaming((old.label, row.label) for old, row in pairs) if has_classes else {}
         earlier = {renamed.get(slide.label, slide.label) for slide in last}
         return cls(
             earlier=len(last),
             added=len(present) - len(pairs),
-            relabelled=sum(renamed.get(old.label, old.label) != row.label for old, row in pairs),
+            relabelled=sum(not target.still_holds(renamed.get(old.label, old.label), row.label) for old, row in pairs),
             removed=len(set(last) - {old for old, _ in pairs}),
             rescanned=sum(bool(old.digest) and row.slide.digest not in ("", old.digest) for old, row in pairs),
             renamed=renamed,

@@ -10,17 +10,17 @@ from typing import Any
 
 from ..errors import SlideopsError
 from ..models.recipes import with_strong_encoder
-from ..models.targets.class_names import known_order, why_not_classes
+from ..models.targets.target import TargetSettings
 from ..slides.discovery import require_some, with_annotations
 from ..slides.naming import PHOTOS
 from ..slides.slide import Slide
-from ..utils.logging import log
-from ..utils.names import label_key, respelled
+from ..utils.logging import grouped, log
+from ..utils.names import respelled
 from ..utils.settings import checked
 from .lab import find_in
 from .settings import FORMAT_VERSION, StudySettings
 from .study import SETTINGS_FILE, Study
-from .tables.columns import TableSource, listed
+from .tables.columns import TableSource
 from .tables.from_paths import joined_by_barcode
 from .tables.headers import open_tables
 from .tables.labels import labels_in
@@ -28,7 +28,8 @@ from .tables.unused_columns import open_questions
 from .versioning.versions import POINTER, create_repository
 
 _LARGE_BYTES = 1_000_000_000
-_INHERITED = {"mpp", "annotation_classes", "region", "recipe", "seed", "services", "imported_features"}
+_MOST_FAULTS = 5  # `validate` lists them all
+_INHERITED = {"mpp", "folds_by", "annotation_classes", "region", "recipe", "seed", "services", "imported_features"}
 
 
 def create_study(folder: Path, table: TableSource, classes: Sequence[str], **stated: Any) -> Study:
@@ -44,14 +45,22 @@ def create_study(folder: Path, table: TableSource, classes: Sequence[str], **sta
     with_annotations(found, stated["annotations"])
     tables = open_tables(joined_by_barcode(table, found), found)
     source = tables.source
-    all_rows = labels_in(tables, classes)
+    wanted = checked(TargetSettings, target=stated.get("target", "class"), classes=classes)
+    all_rows = labels_in(tables, wanted)
     rows = all_rows.query("note == ''")
-    classes = _classes_in_order(respelled(rows.label, classes), classes)
+    labels = respelled(rows.label, classes)
+    classes = wanted.kind.classes_to_state(labels, classes)
+    target = wanted.target_for(labels)
     for note, count in all_rows.note[all_rows.note.str.startswith("has no label (")].value_counts().items():
-        log.warning(f"Each of {count} row(s) {note}. If that is a class, list it with the others in --classes.")
+        advice = " If that is a class, list it with the others in --classes." if target.classes else ""
+        log.warning(f"Each of {count} row(s) {note}.{advice}")
+    faults = ((f"row {row.row}", target.fault_in(row.label)) for row in rows.itertuples())
+    for line in grouped((row, fault) for row, fault in faults if fault)[:_MOST_FAULTS]:
+        log.warning(f"Before a retrain can run, mend {line}.")
     for question in open_questions(tables):
         log.warning(f"Before a retrain can run: {question}.")
-    by_patient = source.patients is not None and (rows.groupby("patient_id").label.nunique() == 1).all()
+    agree = (rows.groupby("patient_id").label.nunique() == 1).all()
+    by_patient = target.is_of_patients or (source.patients is not None and agree)
     photos = [slide for slide in found if slide.path.suffix.lower() in PHOTOS]
     if source.path is None and not tables.name_patients:
         log.warning(
@@ -80,7 +89,7 @@ def create_from(folder: Path, other: Study, table: TableSource, classes: Sequenc
         raise SlideopsError("Name the new label with --label-column, or another table with --labels.")
     other.require_writable()
     settings = other.settings
-    columns = {} if table.path else other.table.model_dump(exclude_defaults=True)
+    columns = {} if table.path else other.table.model_dump(exclude_defaults=True, exclude={"event_column"})
     inherited = settings.model_dump(include=_INHERITED, exclude_unset=True) | {
         "slides": other.bucket or other.lab,
         "annotations": other.annotations,
@@ -129,17 +138,6 @@ def _is_too_much_to_copy(slides: Sequence[Slide], folder: Path) -> bool:
             log.info(f"A copy would take {size / 1e9:,.1f} GB, so the files are left in place. --copy copies them.")
             return True
     return False
-
-
-def _classes_in_order(labels: Sequence[str], stated: Sequence[str]) -> Sequence[str]:
-    """Return nothing where no order is stated or surely known."""
-    if reason := why_not_classes(labels, stated):
-        raise SlideopsError(f"{reason[0].upper()}{reason[1:]}.")
-    if len(set(map(label_key, stated)) - {""}) < len(stated):
-        raise SlideopsError("--classes must name each class once, with commas between them.")
-    if stated and (unlisted := sorted(set(labels) - set(stated))):
-        raise SlideopsError(f"The table also has the label(s) {listed(unlisted)}. Add them to --classes.")
-    return stated or known_order(labels) or ()
 
 
 def write_study(folder: Path, **stated: Any) -> Study:

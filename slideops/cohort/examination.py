@@ -51,7 +51,7 @@ def examined(lab: Lab, rows: pd.DataFrame) -> pd.DataFrame:
 def share_of_slides(lab: Lab, task: int, tasks: int) -> dict[str, Slide | SlideError]:
     """Check one task's share of the labelled slides, and return each by its id, with its digest and scale."""
     study = lab.study
-    table = labels_in(open_tables(study.table, lab.found.slides), study.settings.classes)
+    table = labels_in(open_tables(study.table, lab.found.slides), study.settings)
     table = Forgotten.of(study).noted(table)
     usable = table[table.note == ""].sort_values("slide_id")
     in_lab = with_annotations(lab.found.slides, study.annotations)

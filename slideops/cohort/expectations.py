@@ -1,7 +1,7 @@
 """A cohort must pass this Great Expectations suite before it is versioned or trained on."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +60,7 @@ def _checks(by_patient: bool) -> list[_Check]:
         _Check(
             expect.ExpectColumnValuesToBeBetween(column="training_patients", min_value=LEAST_TRAINING_PATIENTS),
             lambda row: (
-                f"its class '{row.stratum}' has {row.training_patients} patient(s) to train on, and needs "
+                f"its class '{row.label}' has {row.training_patients:.0f} patient(s) to train on, and needs "
                 f"{LEAST_TRAINING_PATIENTS}. Add patients, correct the label, or leave it blank"
             ),
         ),
@@ -76,31 +76,30 @@ def _way_out(sides: list[str]) -> str:
 
 
 def find_problems(cohort: Cohort, by_patient: bool) -> list[Issue]:
-    facts = _tabulate(cohort.rows)
+    facts = _tabulate(cohort.rows, cohort.target.classes)
     checks = _checks(by_patient)
-    enough_classes = expect.ExpectColumnUniqueValueCountToBeBetween(column="stratum", min_value=2)
+    labels_differ = expect.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2)
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     batches = context.data_sources.add_pandas("lab").add_dataframe_asset("slides")
     batch = batches.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": facts})
     for index, check in enumerate(checks):
         check.expectation.meta = {"check": index}
-    suite = gx.ExpectationSuite("cohort", [*(check.expectation for check in checks), enough_classes])
+    suite = gx.ExpectationSuite("cohort", [*(check.expectation for check in checks), labels_differ])
     results = batch.validate(suite, result_format={"result_format": "COMPLETE", "return_unexpected_index_query": False})
 
     problems = []
     for result in (result for result in results.results if not result.success):
         assert result.expectation_config and result.result, result.exception_info
         if "check" not in (meta := result.expectation_config.meta or {}):
-            found = ", ".join(cohort.strata) or "none"
-            problems.append(Issue(None, f"a classifier needs two classes or more, and the table has: {found}"))
+            problems.append(Issue(None, f"a model needs two labels or more, and the table has: {facts.label[0]}"))
             continue
         for row in facts.loc[result.result["unexpected_index_list"]].itertuples():
             problems.append(Issue(row.slide_id, checks[meta["check"]].message(row), row.row))
     return sorted(problems, key=lambda problem: (problem.row or 0, problem.message))
 
 
-def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
+def _tabulate(rows: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     """Return one row of plain facts for each slide, which is what expectations can speak of."""
     patients = rows.patient_id.map(name_key)
     split = rows.split.where(rows.split != "")
@@ -111,8 +110,9 @@ def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
     listed = defaultdict(list)
     for key, row in zip(content, rows.itertuples(), strict=True):
         listed[key].append(Issue(row.slide_id, "", row.row).subject)
+    training = patients.where(rows.assigned == TRAIN)
     splits_given = split.groupby(patients).transform("nunique")
-    return rows[["row", "slide_id", "patient_id", "stratum", "assigned", "twin", "earlier_splits"]].assign(
+    return rows[["row", "slide_id", "patient_id", "label", "assigned", "twin", "earlier_splits"]].assign(
         splits_before=rows.earlier_splits.map(len),
         failure=rows.failure.where(rows.failure != ""),
         content=content,
@@ -120,5 +120,5 @@ def _tabulate(rows: pd.DataFrame) -> pd.DataFrame:
         split=split.where((splits_given == 1) & (rows.earlier_splits.map(len) < 2)),
         splits_given=splits_given,
         labels_given=rows.label.groupby(patients).transform("nunique"),
-        training_patients=patients.where(rows.assigned == TRAIN).groupby(rows.stratum).transform("nunique"),
+        training_patients=training.groupby(rows.label).transform("nunique").where(rows.label.isin(classes)),
     )

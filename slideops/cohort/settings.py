@@ -66,6 +66,7 @@ class StudySettings(TargetSettings):
     annotations: Path | None = None
     mpp: Mpp | None = None
     labels_belong_to: Literal["slide", "patient"] = "slide"
+    folds_by: Literal["patient", "site"] = "patient"  # what each fold of cross-validation keeps whole
     annotation_classes: dict[str, str] = Field(default_factory=dict)  # layer, text or #rrggbb → class
     region: str | None = None  # the annotation class to which the grid is restricted
     recipe: str = "default"

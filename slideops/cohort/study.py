@@ -18,7 +18,7 @@ from ..utils.settings import explain
 from .settings import FORMAT_VERSION, StudySettings
 from .tables.columns import TableSource
 
-SETTINGS_FILE = "study.yaml"
+SETTINGS_FILE, COMPARISON_PAGE = "study.yaml", "comparison.html"
 
 _COMMENTS = {
     "slides": "The lab's own files. Each retrain takes in what is new, and never changes them.",
@@ -28,6 +28,8 @@ _COMMENTS = {
     "labels": "The lab's table, and which of its columns holds what. With no `path`, the slides' paths serve.",
     "mpp": "Microns per pixel, for those of the lab's slides that do not state it.",
     "labels_belong_to": "slide, or patient: then a patient's slides are judged together.",
+    "folds_by": "What each fold of cross-validation keeps whole: patient, or site.",
+    "target": "The kind of label: class, ordinal, number or survival. For survival, label_column holds the time.",
     "classes": "From least to most severe. Leave this empty if they have no such order, as subtypes have none.",
     "recipe": "What `slideops retrain` trains.",
 }

@@ -57,7 +57,7 @@ class Validation:
         checks += [Issue(q.slide_id, "it is blurred") for q in self.quality if q.blurred]
         classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
         lines = [str(self.changes)] if self.changes.earlier else []
-        lines += [f"{self.slides} slides from {self.patients} patients: {classes}."]
+        lines.append(f"{self.slides} slides from {self.patients} patients: {classes}".removesuffix(": ") + ".")
         sides = [f"{side} {own['slides']} slides from {own['patients']} patients" for side, own in self.splits.items()]
         lines.append(f"The split: {'; '.join(sides)}.")
         leaving = [Issue(name, "the table has no usable row for it now") for name in self.leaving]
@@ -83,13 +83,12 @@ def validate(cohort: Cohort, by_patient: bool, unattended: bool = False) -> Vali
     problems = cohort.questions + (find_problems(cohort, by_patient) if len(rows) else nothing)
     problems[:0] = [Issue(None, own) for own in cohort.changes.objections(cohort.other_column, unattended)]
     quality = [Quality.of(row.slide_id, row.info) for row in rows.itertuples() if row.info and row.info.has_pixels]
-    classes = {name: int((rows.stratum == name).sum()) for name in cohort.strata}
     sides = {side: rows[rows.assigned == side] for side in (TRAIN, TEST, EXTERNAL)}
     return Validation(
         ok=not problems,
         slides=len(rows),
         patients=rows.patient_id.nunique(),
-        classes=classes,
+        classes=cohort.target.counts(cohort.target.encoded(rows.label)),
         problems=problems,
         left_out=cohort.left_out,
         quality=quality,

@@ -10,7 +10,7 @@ from scipy.special import log_softmax, softmax
 from ..utils.settings import Settings
 from .metrics import Floats, Integers, Scores
 
-_SHARPNESS = (0.02, 50.0)  # the bounds on one over the temperature
+SHARPNESS = (0.02, 50.0)  # the bounds on one over the temperature
 _PULL = 1e-3  # towards no change, which decides where the scores say nothing
 
 
@@ -58,7 +58,7 @@ def balanced_fit(scores: Scores, labels: Integers) -> tuple[float, float]:
     def loss(log_factor: float) -> float:
         return float(-(targets * log_softmax(scores * np.exp(log_factor), axis=1)).sum())
 
-    best = minimize_scalar(loss, bounds=np.log(_SHARPNESS), options={"xatol": 1e-3})
+    best = minimize_scalar(loss, bounds=np.log(SHARPNESS), options={"xatol": 1e-3})
     return float(np.exp(best.x)), float(best.fun)
 
 
@@ -76,7 +76,7 @@ def _likeliest(scores: Scores, labels: Integers) -> tuple[float, Floats]:
         gradient = np.array([(errors * scores).sum(), *errors.sum(axis=0)])
         return -(targets * logs).sum() + _PULL * moved @ moved / 2, gradient + _PULL * moved
 
-    bounds = [_SHARPNESS] + [(None, None)] * scores.shape[1]
+    bounds = [SHARPNESS] + [(None, None)] * scores.shape[1]
     best = minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
     return float(1 / best[0]), best[1:]
 

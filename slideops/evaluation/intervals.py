@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .metrics import Floats, Predictions, measure
 
 Interval = tuple[float, float] | None
-Measure = Callable[[Predictions, Floats], dict[str, Floats]]
+Measure = Callable[[Predictions, Floats | None], dict[str, Floats]]
 
 _WEIGHTS_AT_ONCE = 2_000_000
 
@@ -25,14 +25,16 @@ def interval(draws: Floats) -> Interval:
     return (float(np.quantile(defined, 0.025)), float(np.quantile(defined, 0.975))) if len(defined) else None
 
 
-def intervals(predictions: Predictions, draws: Mapping[str, Floats] | None = None) -> dict[str, Interval]:
+def intervals(
+    predictions: Predictions, draws: Mapping[str, Floats] | None = None, measure: Measure = measure
+) -> dict[str, Interval]:
     """Return an interval for every metric: exact for shares of cases, and from the bootstrap for the rest."""
-    values = {name: float(value) for name, value in measure(predictions).items()}
-    draws = draws or bootstrap(predictions)
+    values = {name: float(value) for name, value in measure(predictions, None).items()}
+    draws = draws or bootstrap(predictions, measure=measure)
     found = {name: interval(own) for name, own in draws.items()}
     classes = {predictions.classes[index]: predictions.labels == index for index in np.unique(predictions.labels)}
     for name, bounds in found.items():
-        if bounds and np.isclose(*bounds):  # as when no case was called wrongly
+        if bounds and np.isclose(*bounds) and values[name] >= 0:  # as when no case was called wrongly
             own = classes.get(name.partition("/")[2])
             groups = classes.values() if own is None or own.all() else (own, ~own)
             found[name] = _exact(values[name], min(len(set(predictions.patients[group])) for group in groups))

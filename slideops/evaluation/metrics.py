@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..utils.names import metric_name
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Labels = NDArray[Any]  # as the target encodes them; for classes, their indices
@@ -117,6 +119,34 @@ def brier_scores(predictions: Predictions) -> Floats:
     return np.where(predictions.calls < len(predictions.classes), errors, 1)
 
 
+def ranked_probability_scores(predictions: Predictions) -> Floats:
+    """Return each case's mean Brier score over the questions "is it above this grade?"."""
+    count = len(predictions.classes)
+    gaps = (predictions.probabilities - np.eye(count)[predictions.labels]).cumsum(axis=1)
+    return np.where(predictions.calls < count, (gaps**2).sum(axis=1) / (count - 1), 1)
+
+
+def weighted_kappa(confusion: Floats) -> Floats:
+    """Return Cohen's, with quadratic weights. A case with no answer counts as called the farthest grade."""
+    grades = np.arange(confusion.shape[-2])
+    costs = (grades[:, None] - grades) ** 2
+    costs = np.column_stack([costs, costs.max(axis=1)])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        by_chance = ((confusion.sum(-1) @ costs) * confusion.sum(-2)).sum(-1) / confusion.sum((-1, -2))
+        return np.asarray(1 - (confusion * costs).sum((-1, -2)) / by_chance)
+
+
+def average_precisions(predictions: Predictions) -> dict[str, float]:
+    """Return that of each class which has cases, against the rest."""
+    from sklearn.metrics import average_precision_score
+
+    return {
+        predictions.classes[index]: average_precision_score(predictions.labels == index, own)
+        for index, own in enumerate(predictions.probabilities.T)
+        if index in predictions.labels
+    }
+
+
 def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) -> Floats:
     """For each class, return the mean gap between its probability and how often it is the label, over equal bins."""
     binned = np.minimum(probabilities * bins, bins - 1).astype(int)
@@ -125,13 +155,12 @@ def calibration_errors(labels: Integers, probabilities: Floats, bins: int = 10) 
     return np.asarray(np.divide(gaps, len(labels)))
 
 
-_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auroc": "AUROC"}
 Metrics = dict[str, float | int | str | None]
 
 
 def in_words(values: Metrics) -> str:
     """The headline metrics are those that come before the count of cases."""
     names = takewhile(lambda name: name != "cases", values)
-    figures = {_NAMES.get(name, name): "undefined" if values[name] is None else f"{values[name]:.3f}" for name in names}
+    figures = {metric_name(name): "undefined" if values[name] is None else f"{values[name]:.3f}" for name in names}
     shown = ", ".join(f"{name} {figure}" for name, figure in figures.items())
     return f"{shown} on {values['cases']} cases from {values['patients']} patients. {values['note']}".strip()

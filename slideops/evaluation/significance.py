@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from ..utils.names import metric_name
 from .metrics import Floats, Predictions, Verdict
 
 CHANCE_P = 0.01
@@ -138,10 +139,28 @@ def beats_chance(predictions: Predictions, source: str) -> Verdict:
     test = stats.permutation_test(
         [labels], lambda own, axis: area(own), permutation_type="pairings", **_ONE_SIDED, rng=0
     )
-    observed = float(test.statistic)
-    p = float(test.pvalue)
-    finding = f"AUROC {observed:.3f} by patient on {source} (p = {p:.4f})"
-    evidence = {"patients": len(set(patients)), "auroc": observed, "p": p}
+    return _against_chance(("auroc", float(test.statistic)), float(test.pvalue), predictions, f"by patient on {source}")
+
+
+def rises_with(predictions: Predictions, residuals: Floats, figure: tuple[str, float], source: str) -> Verdict:
+    """This is a permutation test of whether patients with higher calls have higher `residuals`."""
+    answered = ~np.isnan(predictions.calls)
+    counts, calls, wanted = (
+        _by_patient(own, predictions.patients, answered) for own in (answered * 1.0, predictions.calls, residuals)
+    )
+    if len(counts) < FEWEST_PATIENTS or np.isnan(figure[1]):
+        return Verdict(False, f"{source} are too few or too alike to show that it beats chance")
+    ranks = stats.rankdata(calls / counts)
+    test = stats.permutation_test(
+        [wanted / counts], lambda own, axis: own @ ranks, permutation_type="pairings", **_ONE_SIDED, rng=0
+    )
+    return _against_chance(figure, float(test.pvalue), predictions, f"on {source}")
+
+
+def _against_chance(figure: tuple[str, float], p: float, predictions: Predictions, source: str) -> Verdict:
+    name, value = figure
+    finding = f"{metric_name(name)} {value:.3f} {source} (p = {p:.4f})"
+    evidence = {"patients": len(set(predictions.patients)), name: value, "p": p}
     return Verdict(p <= CHANCE_P, f"it {'beats' if p <= CHANCE_P else 'does not beat'} chance: {finding}", evidence)
 
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..cohort.study import Study
+from ..cohort.study import COMPARISON_PAGE, Study
 from ..errors import SlideopsError
 from ..models.recipes import recipe_names
 from ..services.cluster import Cluster
@@ -28,15 +28,17 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
     names = dict.fromkeys([*(recipes or usable), *(name for name in BASELINES if name in usable)])
     folds = study_recipe(study, study.settings.recipe).folds
     chosen = {name: study_recipe(study, name, quick).model_copy(update={"folds": folds}) for name in names}
-    page = page or study.work / "comparison.html"
-    if page.is_dir() or (page.exists() and b"<title>Recipes compared</title>" not in page.read_bytes()):
+    page = page or study.root / COMPARISON_PAGE
+    if page.is_dir() or (page.exists() and b"<title>Recipes compared" not in page.read_bytes()):
         raise SlideopsError(
             f"{page} is not a comparison that slideops wrote, and would be replaced. Name another file."
         )
     with study.exclusive(), Cluster(study) as cluster:
         dataset = validate_and_version(study)
-        if not study.settings.target_for([entry.label for entry in dataset.entries]).classes:
-            raise SlideopsError("Only recipes that predict classes can be compared.")
+        has_classes = study.settings.target_for([entry.label for entry in dataset.entries]).classes
+        chosen = {name: own for name, own in chosen.items() if has_classes or name in recipes or not own.needs_classes}
+        about = {"study": study.settings.name, "dataset_version": dataset.version, "folds_by": study.settings.folds_by}
+        asked = set(recipes or chosen.keys() - BASELINES.keys())
         results: list[ComparisonResult] = []
         skipped = {}
         if "site" not in recipes and not any(entry.site for entry in dataset.entries):
@@ -53,12 +55,14 @@ def compare(folder: Path, recipes: list[str], quick: bool = False, page: Path | 
                 except SlideopsError as error:
                     skipped[name] = str(error)
                     log.warning(f"{name} could not run: {error}")
+                    if asked <= skipped.keys():
+                        raise SlideopsError("\n".join(f"{own}: {why}" for own, why in skipped.items())) from None
             comparison = step(draw_up, results, skipped, quick, page)
-            write_text(page, render_comparison(comparison, results))
+            write_text(page, render_comparison(comparison, results, about))
             # The reasons can name slides, which MLflow is never told.
             nameless = replace(comparison, skipped=dict.fromkeys(skipped, "The study's log has the reason."))
             run.log_text(
-                "comparison.html", render_comparison(nameless, results) if skipped else page.read_text("utf-8")
+                COMPARISON_PAGE, render_comparison(nameless, results, about) if skipped else page.read_text("utf-8")
             )
         remove(study.trials)
     publish("comparison", "Recipes compared", comparison.lines())

@@ -17,7 +17,7 @@ from ..models.model import Marker
 from ..models.recipes import METHODS
 from ..services.cluster import Cluster
 from ..services.embedding import embed_dataset
-from ..services.registry import Registry
+from ..services.registry import SITES, Registry
 from ..training.plan import Plan, store_for
 from ..training.trial import Job
 from ..utils.files import remove
@@ -61,6 +61,7 @@ def search_and_register(
     # Imported here, so that a retrain with nothing to do never loads PyTorch.
     from ..serving.packaging import package
     from ..training.search import train
+    from ..training.sites import check_sites
     from ..training.tracking import parent_run
 
     plan, job, screening = settle_screening(study, prepared.plan, prepared.job, cluster)
@@ -72,6 +73,8 @@ def search_and_register(
         final = train(plan, job, run, study.trials / prepared.key, cluster, prepared.marker)
         final.save(model, plan, prepared.marker)
         package(model, packaged)
+        if sites := check_sites(plan, final, run, study.trials / prepared.key, cluster, prepared.marker):
+            tags = tags | {SITES: json.dumps(sites)}
         cv = json.dumps(plan.target.metrics(final.predictions) | final.calibration_errors())
         version = registry.register(packaged, run.run_id, tags | plan.lineage | screening | {"cv": cv})
     remove(study.trials)

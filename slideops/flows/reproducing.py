@@ -24,7 +24,9 @@ class Reproduced:
     dataset_version: str
     data: Path  # a copy of that version of the data
     same_code: bool
-    largest_difference: float | None  # between the two's out-of-fold probabilities; None if their cases differ
+    largest_difference: (
+        float | None
+    )  # between the two's out-of-fold probabilities or values; None if their cases differ
 
 
 @study_flow
@@ -44,7 +46,8 @@ def reproduce(folder: Path, version: str) -> Reproduced:
     before, now = (read_table(registry.artifact(v, OUT_OF_FOLD)).set_index("case") for v in (original, again))
     # Release 0.1.0 listed its cases by name.
     before = before.rename(index={case.name: prepared.marker.case(case.name) for case in prepared.job.cases})
-    gaps = (before.filter(regex="^p_") - now.filter(regex="^p_")).abs().to_numpy()
+    compared = [f"p_{name}" for name in plan.target.classes] or ["prediction"]
+    gaps = (before[compared].astype(float) - now[compared].astype(float)).abs().to_numpy()
     difference = None if np.isnan(gaps).any() else float(gaps.max(initial=0))
     same_code = original.tags["code_version"] == again.tags["code_version"]
     return Reproduced(int(original.version), int(again.version), plan.dataset_version, data, same_code, difference)

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
@@ -33,6 +34,7 @@ class Retrained:
     cv: Metrics
     test: Metrics | None
     external: Metrics | None
+    sites: dict[str, Any] | None = None  # as `slideops models` gives them
 
     @property
     def table(self) -> pd.DataFrame:
@@ -79,6 +81,7 @@ def retrain(folder: Path, recipe: str | None = None, scheduled: bool = False) ->
         cv=info.cv,
         test=info.test,
         external=info.external,
+        sites=info.sites,
     )
 
 

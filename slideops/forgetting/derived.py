@@ -14,12 +14,13 @@ from platformdirs import user_log_path
 from ..cohort.corrections import JOURNAL
 from ..cohort.dataset import Dataset
 from ..cohort.file_index import FileIndex
-from ..cohort.study import Study
+from ..cohort.study import COMPARISON_PAGE, Study
 from ..cohort.tables.matching import bare_id
 from ..cohort.versioning.rewriting import Traces
 from ..cohort.versioning.versions import pinned_version
 from ..errors import SlideError, SlideopsError
 from ..features.reading import read_info
+from ..serving.paper.folder import reported_tables
 from ..slides.pool import ReaderPool
 from ..slides.readers.opening import open_reader
 from ..slides.slide import Slide, SlideInfo
@@ -81,8 +82,12 @@ def erase_working_files(study: Study, traces: Traces) -> None:
     pattern = naming(traces)
     for file in [file for file in study.work.glob("set-aside/**/*") if pattern.search(file.name)]:
         remove(file)
-    if (page := study.work / "comparison.html").exists() and pattern.search(page.read_text(encoding="utf-8")):
-        remove(page)
+    for page in (study.root / COMPARISON_PAGE, study.work / COMPARISON_PAGE):  # release 0.1.0 wrote the second
+        if page.exists() and pattern.search(page.read_text(encoding="utf-8")):
+            remove(page)
+    for own, table in reported_tables(study):
+        if pattern.search(table.read_text(encoding="utf-8")):
+            own.remove(table)
     if storage := study.settings.services.storage:
         for name in ("parcels", "transit", "tune"):
             s3.remove_under(f"{storage.rstrip('/')}/{name}")

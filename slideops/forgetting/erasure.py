@@ -119,7 +119,7 @@ class _Member:
 def _from_the_labs_table(study: Study, traces: Traces) -> None:
     """A patient whom no version holds may still have been checked, embedded, or named in a log."""
     with suppress(SlideopsError):  # as in a clone that is away from its lab
-        table = labels_in(open_tables(study.table, Lab(study).found.slides), study.settings.classes)
+        table = labels_in(open_tables(study.table, Lab(study).found.slides), study.settings)
         own = table[table.patient_id.map(patient_key).isin(traces.keys)]
         traces.patients |= set(own.patient_id)
         traces.slides |= set(own.slide_id) - {""}

@@ -12,7 +12,7 @@ from ..cohort.study import Study
 from ..cohort.versioning.rewriting import Traces
 from ..cohort.versioning.versions import secret_of
 from ..errors import SlideopsError
-from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, as_text, read_table
+from ..models.artifacts import PLAN, TABLES, as_text, read_table
 from ..models.model import MANIFEST, Marker
 from ..services.registry import MODEL_FOLDER, Registry
 from ..serving.promotion.decisions import FORGOTTEN
@@ -61,9 +61,11 @@ class Trained:
             files = dict(self._downloaded(run, folder))
             if PLAN not in files:
                 return
-            marks = self._marks(json.loads(files[PLAN].read_bytes()))
-            for name in {OUT_OF_FOLD, FIXED_OUT_OF_FOLD} & files.keys():
-                table = read_table(files[name])
+            tables = {name: read_table(files[name]) for name in TABLES if name in files}
+            # The held-out cases may be of a later data version than the model's own.
+            versions = {version for table in tables.values() for version in table.get("dataset_version", ())}
+            marks = self._marks({json.loads(files[PLAN].read_bytes())["dataset_version"], *versions})
+            for name, table in tables.items():
                 # Release 0.1.0 wrote the ids themselves.
                 theirs = table.patient_id.isin(marks) | table.patient_id.map(patient_key).isin(self._traces.keys)
                 if theirs.any():
@@ -78,15 +80,16 @@ class Trained:
     def _downloaded(self, run: Run, folder: str) -> Iterator[tuple[str, Path]]:
         client = self._registry.client
         present = {own.path for own in client.list_artifacts(run.info.run_id)}
-        for name in (PLAN, OUT_OF_FOLD, FIXED_OUT_OF_FOLD, _MANIFEST):
+        for name in (PLAN, *TABLES, _MANIFEST):
             if name.partition("/")[0] in present:
                 yield name, Path(client.download_artifacts(run.info.run_id, name, folder))
 
-    def _marks(self, plan: dict[str, str]) -> set[str]:
+    def _marks(self, versions: set[str]) -> set[str]:
         """This also makes the study keep the secret, which could not be found again once the version is rewritten."""
         markers: list[Marker] = [Unkeyed(b"")]
-        with suppress(SlideopsError):  # the run is a clone's, on data that never came here
-            markers.append(Marker(secret_of(self._study, plan["dataset_version"])))
+        for version in versions:
+            with suppress(SlideopsError):  # the run is a clone's, on data that never came here
+                markers.append(Marker(secret_of(self._study, version)))
         traces = self._traces
         return {
             mark for own in markers for mark in (*map(own.patient, traces.patients), *map(own.slide, traces.digests))

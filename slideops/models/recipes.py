@@ -84,6 +84,11 @@ class Recipe(Settings):
         return FeatureSettings.model_validate(self.features.model_dump() | {"cell_um": sizes or self.features.cell_um})
 
     @property
+    def needs_classes(self) -> bool:
+        entry = METHODS[self.method]
+        return entry.reads == "pixels" or any(getattr(entry.check(own), "needs_classes", 0) for own in self.candidates)
+
+    @property
     def views(self) -> list[View]:
         """These are the views whose encoders it needs, whether to run or to fine-tune."""
         entry = METHODS[self.method]

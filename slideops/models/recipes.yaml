@@ -79,6 +79,39 @@ pooling:
     params: {whitening: 0.5}
     search: {l2: [0.003, 0.03, 0.3]}
 
+# The usual heads have the default's features and trainer, so that `compare` shows what the head alone is worth.
+abmil: &usual_head
+  description: Gated attention (ABMIL) on frozen features
+  method: attention
+  features: *views
+  params: {head: abmil, learning_rate: 0.002, final_fit: true}
+  search: {cell_um: [112, 224, 448], l2: [0.003, 0.02]}
+  committee: 3
+  with_one_encoder:
+    features: *one_encoder
+    search: {cell_um: [112, 224], l2: [0.003, 0.02]}
+  with_imported_features:
+    features: *imported
+    search: {l2: [0.0005, 0.003, 0.02]}
+  quick:
+    params: {steps: 48, epochs: 2, hidden: 32}
+
+clam:
+  <<: *usual_head
+  description: CLAM with a single branch, on frozen features
+  params: {head: clam, learning_rate: 0.002, final_fit: true}
+  with_imported_features:
+    features: *imported
+    search: {l2: [0.003, 0.02], subtyping: [false, true]}
+
+transmil:
+  <<: *usual_head
+  description: TransMIL on frozen features
+  params: {head: transmil, learning_rate: 0.0005, final_fit: true}
+  with_imported_features:
+    features: *imported
+    search: {l2: [0.003, 0.02]}
+
 # The methods below store no features. Their cells say where the tissue is, and two sizes let them tell a wrong scale.
 grid-attention:
   description: Grid attention as published, training a pre-activation ResNet-18
@@ -158,7 +191,7 @@ texture-svm:
   quick: *unsearched
 
 majority:
-  description: Always the commonest class
+  description: Always the commonest class, or the usual value
   method: majority
   with_imported_features: {}
   features: *shared

@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
-from ..utils.files import atomic_write, flush, write_text
+from ..utils.files import atomic_write, flush, remove, write_text
 from ..utils.hashing import digest_of
 from ..utils.privacy import redacted
 from .addresses import artifact_store, folder_uri, local_path, mlflow_uri, sqlite_file, sqlite_uri
@@ -25,6 +25,7 @@ from .empty_databases import copy_empty_database, keep_empty_database
 CHAMPION = "champion"
 MODEL_FOLDER, CARD = "model", "model_card.html"  # among a run's artifacts
 HIDDEN = "mlflow.slideops."  # MLflow's pages show no tag that begins so
+SITES = f"{HIDDEN}sites"  # the tag of a version that holds its figures under both kinds of folds
 _ABOUT = (
     "These are the models of the slideops study {name}. The one with the alias `champion` is in service. "
     "The tags record each decision, and `slideops models` gives them in full."
@@ -129,6 +130,14 @@ class Registry:
 
     def model_folder(self, version: ModelVersion) -> Path:
         return self.artifact(version, MODEL_FOLDER)
+
+    def has_artifact(self, version: ModelVersion, name: str) -> bool:
+        return name in {own.path for own in self.client.list_artifacts(str(version.run_id))}
+
+    def current_artifact(self, version: ModelVersion, name: str) -> Path:
+        """Return a file that is rewritten now and then, and so must not come from an earlier download."""
+        remove(self._study.scratch / "downloads" / str(version.run_id) / name)
+        return self.artifact(version, name)
 
     def artifact(self, version: ModelVersion, name: str) -> Path:
         """Return a file or folder of the version's run: where it lies, or else downloaded once."""

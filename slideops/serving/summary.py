@@ -49,7 +49,8 @@ class Summary:
     @property
     def table(self) -> pd.DataFrame:
         """It holds the rows of predictions.csv, with ids and labels as text."""
-        return read_records(self.out / PREDICTIONS)
+        table = read_records(self.out / PREDICTIONS)
+        return table if self.classes else table.assign(prediction=pd.to_numeric(table.prediction))
 
     def lines(self) -> list[str]:
         counts = ", ".join(f"{count} {status}" for status, count in self.statuses.items())

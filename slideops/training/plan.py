@@ -3,9 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal
 
 from ..cohort.dataset import Dataset, Entry, cases_of
 from ..cohort.splits import EXTERNAL
@@ -21,6 +19,7 @@ from ..slides.slide import PREPROCESSING_VERSION
 from ..utils.hashing import digest_of
 from ..utils.settings import Settings
 from ..version import VERSION, code_version
+from .folds import patient_folds, site_folds
 from .trial import Job
 
 
@@ -53,13 +52,14 @@ class Plan(Settings):
     target: AnyTarget
     by_patient: bool
     annotation_classes: dict[str, str]
+    folds_by: Literal["patient", "site"] = "patient"
 
     @classmethod
     def of(cls, study: Study, dataset: Dataset, name: str, recipe: Recipe) -> "Plan":
         settings = study.settings
         target = settings.target_for([entry.label for entry in dataset.entries if entry.split != EXTERNAL])
         target.check()
-        if not target.classes and METHODS[recipe.method].reads != "features":
+        if recipe.needs_classes and not target.classes:
             raise SlideopsError(f"The recipe '{name}' predicts only classes. Choose another.")
         if study.bucket and METHODS[recipe.method].reads == "pixels":
             raise SlideopsError(f"The recipe '{name}' reads every slide again and again, so they must be on a disk.")
@@ -73,12 +73,15 @@ class Plan(Settings):
             target=target,
             by_patient=settings.by_patient,
             annotation_classes=settings.annotation_classes,
+            folds_by=settings.folds_by,
         )
 
     @classmethod
     def read(cls, path: Path) -> "Plan":
         stored = json.loads(path.read_bytes())
-        return cls(**{key: stored[key] for key in cls.model_fields if key != "target"}, target=stored_target(stored))
+        return cls(
+            **{key: stored[key] for key in cls.model_fields if key in stored} | {"target": stored_target(stored)}
+        )
 
     def encoders(self) -> dict[float, Encoder]:
         """Fetch those of the recipe's views, by cell size."""
@@ -89,7 +92,8 @@ class Plan(Settings):
         paths: Any = {"encoder": True, "views": {"__all__": {"encoder"}}}
         plan = self.model_dump(exclude={"recipe": {"description": True, "features": paths}, "target": True})
         # The target's other settings reach a trained model as it is. Only some methods learn the order of the classes.
-        learnt = (self.target.classes, self.target.ordered) if METHODS[self.recipe.method].fine_tunes else None
+        learns_order = self.target.learns_order or METHODS[self.recipe.method].fine_tunes
+        learnt = (self.target.classes, self.target.ordered) if learns_order else None
         plan["target"] = [self.target.kind, learnt]
         configs = [encoder.config for encoder in self.encoders().values()]
         return digest_of(plan, configs, sorted(failed), VERSION, PREPROCESSING_VERSION)
@@ -105,15 +109,25 @@ class Plan(Settings):
 
     def job(self, cases: list[Case]) -> Job:
         strata = self.target.strata(labels_of(cases))
-        for name in (*self.target.classes, *set(strata)):
+        if len({case.patient for case in cases}) < 2:
+            raise SlideopsError("Fewer than two training patients could be embedded. Mend their slides.")
+        for name in self.target.classes:
             if len({case.patient for case, own in zip(cases, strata, strict=True) if own == name}) < 2:
                 raise SlideopsError(
                     f"Fewer than two training patients of '{name}' could be embedded. Mend their slides."
                 )
         pretrained = next(iter(self.encoders().values())) if METHODS[self.recipe.method].fine_tunes else None
         context = Context(self.target, self.recipe.embedding, pretrained, self.seed, self.annotation_classes)
-        folds = patient_folds([case.patient for case in cases], strata, self.recipe.folds, self.seed)
-        return Job(self.recipe.method, context, cases, folds)
+        try:
+            return Job(self.recipe.method, context, cases, self.folds(cases, self.folds_by))
+        except SlideopsError as error:
+            raise SlideopsError(f"study.yaml says `folds_by: site`, but {error}. Make it `patient`.") from None
+
+    def folds(self, cases: Sequence[Case], by: str) -> Integers:
+        strata = self.target.strata(labels_of(cases))
+        if by == "site":
+            return site_folds(cases, strata, self.target.classes, self.recipe.folds, self.seed)
+        return patient_folds([case.patient for case in cases], strata, self.recipe.folds, self.seed)
 
     def cases(self, embedded: Mapping[Entry, Embedded]) -> list[Case]:
         usable = (entry for entry, result in embedded.items() if not result.error)
@@ -121,20 +135,3 @@ class Plan(Settings):
             Case(name, tuple(embedded[e] for e in own), own[0].patient, self.target.encode(own[0].label), own[0].site)
             for name, own in cases_of(usable, self.by_patient).items()
         ]
-
-
-def patient_folds(patient_ids: Sequence[str], strata: Sequence[object], count: int, seed: int) -> Integers:
-    """Return the fold of each case. Patients stay whole, and each stratum is spread as evenly as they allow."""
-    patients, patient_of = np.unique(patient_ids, return_inverse=True)
-    names, stratum_of = np.unique(np.array(strata), return_inverse=True)
-    held = np.zeros((len(patients), len(names)))
-    np.add.at(held, (patient_of, stratum_of), 1)
-    held /= np.maximum(held.sum(axis=0), 1)
-    shuffled = np.random.default_rng(seed).permutation(len(patients))
-    filled = np.zeros((min(count, len(patients)), held.shape[1]))
-    fold_of = np.zeros(len(patients), np.int64)
-    # The largest shares go first, each where its classes are scarcest.
-    for patient in shuffled[np.argsort(-held[shuffled].max(axis=1).round(1), kind="stable")]:
-        fold_of[patient] = np.argmin(filled @ held[patient] + 1e-9 * filled.sum(axis=1))
-        filled[fold_of[patient]] += held[patient]
-    return fold_of[patient_of]

@@ -1,9 +1,11 @@
 """A search and its outcome are recorded as MLflow runs."""
 
+import json
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 
-from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, predictions_table
+from ..models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, SEARCH, SOFTWARE, predictions_table
 from ..models.model import Marker
 from ..models.recipes import Params
 from ..services.cluster import Cluster
@@ -18,6 +20,8 @@ from .successive_halving import SuccessiveHalving
 from .tracking import RANKED_BY, Run
 from .trial import Job, Trial, fit_trial
 
+_LIBRARIES = ("torch", "timm", "ray", "mlflow", "scikit-learn", "scipy")
+
 
 def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker: Marker) -> FinalModel:
     """`folder` keeps the trials, and must be this plan's own."""
@@ -25,6 +29,7 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
     run.log(shared)
     run.log_data_version(plan.dataset_version)
     run.log_text(PLAN, plan.model_dump_json(indent=2))
+    run.log_text(SOFTWARE, json.dumps({name: version(name) for name in _LIBRARIES}))
     trials = search(job, plan.recipe.candidates, folder / digest_of(code_version()), cluster)
     names = _names(trials)
     weights: dict[int, float] = {}
@@ -43,8 +48,18 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
     run.log({**best.params, "committee": "; ".join(names[index] for index in final.ensemble)}, errors)
     run.log_scores(job, final.nested_scores, final.predictions, step=len(best.history))
     run.log_figures(job, final.predictions)
+    members = [
+        {
+            "name": names[i],
+            "params": trials[i].params,
+            "weight": weight,
+            "losses": list(map(job.loss, trials[i].history)),
+        }
+        for i, weight in weights.items()
+    ]
+    run.log_text(SEARCH, json.dumps({"finished": sum(not trial.short for trial in trials), "members": members}))
     for name, predictions in ((OUT_OF_FOLD, final.predictions), (FIXED_OUT_OF_FOLD, final.unsearched)):
-        run.log_text(name, predictions_table(job.target, predictions, job.cases, job.folds, marker))
+        run.log_text(name, predictions_table(job.target, predictions, job.cases, marker, fold=job.folds))
     return final
 
 
@@ -56,17 +71,18 @@ def _names(trials: Sequence[Trial]) -> list[str]:
     ]
 
 
-def search(job: Job, candidates: Sequence[Params], folder: Path, cluster: Cluster) -> list[Trial]:
-    """Return one trial for each candidate. The first is the fixed configuration, and is always finished."""
-    halving = SuccessiveHalving(job, candidates, folder)
+def search(job: Job, candidates: Sequence[Params], folder: Path, cluster: Cluster, whole: bool = False) -> list[Trial]:
+    """Return one trial for each candidate. The first is always finished and, with `whole`, so are the others."""
+    halving = SuccessiveHalving(job, candidates, folder, whole)
     if waiting := halving.waiting():
         advance("Training", *halving.progress())
-        if len(candidates) > 1 or cluster.address:
+        if (len(candidates) > 1 and not whole) or cluster.address:
             from .ray_tune import run_on_tune
 
             run_on_tune(halving, cluster)
         else:  # nothing to search and nowhere to send it, so Ray would only add its start-up
-            with atomic_write(waiting[0].folder) as partial:
-                fit_trial(job, candidates[0], False, usable_cores(), partial)
-            advance("Training", *halving.progress())
+            for trial in waiting:
+                with atomic_write(trial.folder) as partial:
+                    fit_trial(job, trial.params, False, usable_cores(), partial)
+                advance("Training", *halving.progress())
     return halving.results()

@@ -15,12 +15,14 @@ _FINALISTS = 3  # one in this many, and a search of no more than this many stops
 
 
 class SuccessiveHalving:
-    def __init__(self, job: Job, candidates: Sequence[Params], folder: Path) -> None:
+    def __init__(self, job: Job, candidates: Sequence[Params], folder: Path, whole: bool = False) -> None:
+        """With `whole`, none is stopped early."""
         self.job = job
         self.candidates = candidates
         self.folder = folder
         self._full = [Trial(params, folder / f"full-{index}") for index, params in enumerate(candidates)]
-        tried_briefly = candidates if len(candidates) > _FINALISTS and job.method_with(candidates[0]).rounds > 1 else []
+        halves = not whole and len(candidates) > _FINALISTS and job.method_with(candidates[0]).rounds > 1
+        tried_briefly = candidates if halves else []
         self._short = [
             Trial(params, folder / f"short-{index}", short=True) for index, params in enumerate(tried_briefly)
         ]

@@ -13,6 +13,7 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 
 from ..evaluation.metrics import Predictions, Scores, defined
+from ..evaluation.plots import figure_of
 from ..services.registry import Registry
 from .trial import Job, Trial
 
@@ -39,8 +40,12 @@ class Run:
         self.log(metrics=metrics | {"cv_loss": job.loss(scores)}, step=step)
 
     def log_figures(self, job: Job, predictions: Predictions) -> None:
-        for name, figure in job.target.figures(predictions).items():
-            self.registry.client.log_figure(self.run_id, figure, f"cv_{name}.png")
+        """These are for a glance: the first plot and the last. `slideops report` has them all."""
+        plots = job.target.plots()
+        for name in {next(iter(plots)), next(reversed(plots))}:
+            figure = figure_of(plots[name], predictions, "Out of fold")
+            saving = {"bbox_inches": "tight", "dpi": 150}
+            self.registry.client.log_figure(self.run_id, figure, f"cv_{name}.png", save_kwargs=saving)
 
     def log_text(self, name: str, text: str) -> None:
         self.registry.client.log_text(self.run_id, text, name)

@@ -2,7 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+# "none", "negative", "normal", "0" and "indeterminate" are findings, so they are not here.
+NO_VALUE = {
+    "", "na", "nan", "nd", "null", "missing", "unknown", "unk", "pending", "tbd", "todo", "unlabeled",
+    "unlabelled", "nodata", "notapplicable", "notassessed", "notavailable", "notdetermined", "notdone",
+    "notevaluated", "notknown", "notperformed", "notreported", "nottested",
+}  # fmt: skip
+FORMULA_ERROR = re.compile(r"#(N/A|NV|NAME\?|[A-Z/0]+!)")
 
 
 def name_key(text: str) -> str:
@@ -41,3 +50,30 @@ def respelled(labels: Iterable[str], classes: Iterable[str]) -> list[str]:
     """Return each label as the study spells its class."""
     spelling = {label_key(name): name for name in classes}
     return [spelling.get(label_key(label), label) for label in labels]
+
+
+def commonest(texts: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
+    """Map each text to the commonest one with the same key, whatever their order."""
+    counts = Counter(texts)
+    chosen: dict[str, str] = {}
+    return {text: chosen.setdefault(key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))}
+
+
+def says_nothing(cell: str) -> bool:
+    return word_key(cell) in NO_VALUE or FORMULA_ERROR.fullmatch(cell) is not None
+
+
+def word_key(text: str) -> str:
+    """Drop punctuation, but keep the signs that can be a result, as in `ND+` or `++`."""
+    return re.sub(r"[\s_.,/\\?'\"()\[\]<>*–—-]+", "", text.casefold())
+
+
+def metric_name(key: str) -> str:
+    """Return it as it is written within a sentence."""
+    special = {"auroc": "AUROC", "f1": "F1", "r2": "R²", "mae": "MAE", "c_index": "c-index"}
+    return special.get(key) or key.replace("one_vs_rest", "one-against-rest").replace("_", " ")
+
+
+def in_a_list(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last

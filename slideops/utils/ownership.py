@@ -15,6 +15,7 @@ class OwnFiles:
     """Each file has a receipt with its content's digest. So one that the user has changed since is the user's."""
 
     folder: Path
+    receipts: str = "receipts"  # each kind of output has its own, so that it leaves the files of the others alone
 
     def holds(self, path: Path) -> bool:
         receipt = self._receipt(path)
@@ -64,7 +65,7 @@ class OwnFiles:
 
     @property
     def _receipts(self) -> Path:
-        return self.folder / WORK_FOLDER / "receipts"
+        return self.folder / WORK_FOLDER / self.receipts
 
     def _receipt(self, path: Path) -> Path:
         return self._receipts / f"{digest_of(path.relative_to(self.folder))}.json"

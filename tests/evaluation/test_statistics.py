@@ -23,7 +23,7 @@ from slideops.models.method import Case, Context
 from slideops.models.targets.class_names import arrange_classes
 from slideops.models.targets.classes import Classes
 from slideops.training.final_model import FinalModel
-from slideops.training.plan import patient_folds
+from slideops.training.folds import patient_folds
 from slideops.training.trial import Job, Trial
 
 seeds = st.integers(0, 10_000)

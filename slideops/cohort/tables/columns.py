@@ -16,11 +16,16 @@ class TableSource(Settings):
     path: Path | None = None  # with none, the slides' own paths are the table
     patients: Path | None = None  # a second table, joined on the patient
     slide_column: str | None = None
-    label_column: str | None = None
+    label_column: str | None = None  # for survival, the time
+    event_column: str | None = None  # for survival: whether the event happened at that time
     patient_column: str | None = None
     split_column: str | None = None
     one_slide_per_patient: bool = False
     unrelated_columns: tuple[str, ...] = ()  # they only look as if they named patients or sides of the split
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [name for name in (self.label_column, self.event_column) if name]
 
     @property
     def files(self) -> list[Path]:
@@ -83,6 +88,7 @@ LABEL = Role(
         "groundtruth target type subtype grade stage outcome",
     ),
 )
+EVENT = Role("event", "--event-column", ())  # it is never guessed, since a table may hold several kinds of event
 PATIENT = Role(
     "patient",
     "--patient-column",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...errors import SlideopsError
 from ...slides.naming import is_feature_name, is_slide_name
 from ...slides.slide import Slide
-from .columns import LABEL, PATIENT, SLIDE, SPLIT, TableSource, listed
+from .columns import EVENT, LABEL, PATIENT, SLIDE, SPLIT, TableSource, listed
 from .from_paths import sheet_of_paths
 from .sheet import Sheet, read_sheet
 
@@ -32,7 +32,7 @@ class Tables:
 
 def open_tables(source: TableSource, files: Sequence[Slide] = ()) -> Tables:
     """`files` are the lab's slides, whose paths stand in where there is no table of slides."""
-    named = [source.slide_column, source.label_column, source.patient_column, source.split_column]
+    named = [source.slide_column, *source.label_columns, source.patient_column, source.split_column]
     paths = [source.path] if source.patients is None else [source.path, source.patients]
     found = [(path, read_sheet(path, named) if path else sheet_of_paths(files, source)) for path in paths]
     found.sort(key=lambda own: _slide_rank(own[1], source))
@@ -45,14 +45,17 @@ def open_tables(source: TableSource, files: Sequence[Slide] = ()) -> Tables:
     patient_column, join_column = _patient_columns(source, slides, patients, slide_column)
     free = [name for s in sheets for name in s.columns if name not in (slide_column, patient_column, join_column)]
     advice = "" if patients else " (give a patient table with --patients if the labels are in one)"
-    label_column = LABEL.require(free, " or ".join(s.name for s in sheets), source.label_column, advice)
+    where = " or ".join(s.name for s in sheets)
+    label_column = LABEL.require(free, where, source.label_column, advice)
+    free = [name for name in free if name != label_column]
     if source.split_column:
-        SPLIT.require(free, " or ".join(s.name for s in sheets), source.split_column)
+        SPLIT.require(free, where, source.split_column)
     resolved = TableSource(
         path=found[0][0],
         patients=found[1][0] if patients else None,
         slide_column=slide_column,
         label_column=label_column,
+        event_column=source.event_column and EVENT.require(free, where, source.event_column),
         patient_column=source.patient_column if patients and source.patient_column else patient_column,
         **source.model_dump(include={"split_column", "one_slide_per_patient", "unrelated_columns"}),
     )

@@ -9,11 +9,12 @@ from typing import TypeVar
 import pandas as pd
 
 from ...errors import SlideopsError
-from ...utils.names import name_key
-from .columns import LABEL, MPP, PATIENT, SITE, SLIDE, SPLIT, Role, TableSource, listed
+from ...models.targets.target import Cells, Target, TargetSettings
+from ...utils.names import FORMULA_ERROR, commonest, name_key
+from .columns import EVENT, LABEL, MPP, PATIENT, SITE, SLIDE, SPLIT, Role, TableSource, listed
 from .headers import Tables
 from .sheet import Sheet, read_sheet
-from .values import FORMULA_ERROR, classes_of, commonest, parse_mpp, parse_split
+from .values import parse_mpp, parse_split
 
 COLUMNS = ["row", "slide_id", "patient_id", "label", "split", "site", "mpp", "note"]
 
@@ -25,19 +26,19 @@ class _Entry:
     """This is what one row of either table says."""
 
     patient: str
-    label_cell: str
+    label_cells: Cells
     split: str
     site: str
 
 
-def labels_in(tables: Tables, stated_classes: Sequence[str]) -> pd.DataFrame:
+def labels_in(tables: Tables, stated: TargetSettings) -> pd.DataFrame:
     """Return one row for each row of the slide table. A row can be used where its `note` is empty."""
     slides = tables.slides
     source = tables.source
     entries = _entries(slides, tables.patient_column, source)
     joined = _by_patient(tables, entries)
     every_entry = entries + [entry for group in joined.values() for entry in group]
-    classes = classes_of((entry.label_cell for entry in every_entry), stated_classes)
+    label_of = stated.kind.read_labels(source.label_columns, [own.label_cells for own in every_entry], stated.classes)
     slide_ids = slides.column(tables.source.slide_column)
     patients = [
         entry.patient or (slide if source.one_slide_per_patient else "")
@@ -49,7 +50,7 @@ def labels_in(tables: Tables, stated_classes: Sequence[str]) -> pd.DataFrame:
     rows = []
     for number, slide, patient, own, mpp in zip(slides.numbers, slide_ids, patients, entries, scales, strict=True):
         said = [own, *joined.get(name_key(own.patient), [])]
-        labels = sorted({classes[entry.label_cell] for entry in said} - {""})
+        labels = sorted({label_of[entry.label_cells] for entry in said} - {""})
         splits = sorted({entry.split for entry in said} - {""})
         if len(splits) > 1:
             raise SlideopsError(
@@ -63,12 +64,12 @@ def labels_in(tables: Tables, stated_classes: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def read_batch_table(path: Path, usual: TableSource, stated_classes: Sequence[str] = ()) -> pd.DataFrame:
+def read_batch_table(path: Path, usual: TableSource, target: Target) -> pd.DataFrame:
     """Read slide_id, patient_id, label, site and mpp for slides to be scored. Only the first is needed.
 
     The columns that the study's own table uses, which `usual` names, come before any that merely look right.
     """
-    sheet = read_sheet(path, [usual.slide_column, usual.label_column, usual.patient_column])
+    sheet = read_sheet(path, [usual.slide_column, *usual.label_columns, usual.patient_column])
 
     def column(role: Role, named: str | None, *taken: str | None) -> str | None:
         free = [name for name in sheet.columns if name not in taken]
@@ -77,14 +78,18 @@ def read_batch_table(path: Path, usual: TableSource, stated_classes: Sequence[st
     label_column = column(LABEL, usual.label_column)
     slide_column = column(SLIDE, usual.slide_column, label_column) or SLIDE.require(sheet.columns, sheet.name)
     patients = _patients(sheet, column(PATIENT, usual.patient_column))
-    labels = sheet.column(label_column)
-    classes = classes_of(labels, stated_classes)
+    named = [name for name in (label_column, column(EVENT, usual.event_column)) if name]
+    cells = _label_cells(sheet, named)
+    label_of = target.read_labels(named, cells, target.classes) if named else dict.fromkeys(cells, "")
+    for number, own in zip(sheet.numbers, cells, strict=True):
+        if label_of[own] and (fault := target.fault_in(label_of[own])):
+            raise SlideopsError(f"{sheet.name}, row {number}: {fault}.")
     spelling = commonest(patients, name_key)
     table = pd.DataFrame(
         {
             "slide_id": sheet.column(slide_column),
             "patient_id": [spelling[patient] for patient in patients],
-            "label": [classes[cell] for cell in labels],
+            "label": [label_of[own] for own in cells],
             "site": _sites(sheet, [name for name in sheet.columns if name != label_column]),
             "mpp": _parsed(sheet, MPP.find(sheet.columns, sheet.name), parse_mpp),
         },
@@ -109,16 +114,20 @@ def _note(slide: str, patient: str, said: list[_Entry], labels: list[str], needs
     if len(labels) > 1:
         return f"has labels that disagree ({listed(labels)})"
     if not labels:
-        written = [entry.label_cell for entry in said if entry.label_cell]
+        written = [cell for entry in said for cell in entry.label_cells if cell]
         return f"has no label ({listed(written)})" if written else "has no label"
     return ""
 
 
 def _entries(sheet: Sheet, patient_column: str | None, source: TableSource) -> list[_Entry]:
-    others = [name for name in sheet.columns if name not in (patient_column, source.label_column)]
+    others = [name for name in sheet.columns if name not in (patient_column, *source.label_columns)]
     splits = _parsed(sheet, SPLIT.find(others, sheet.name, source.split_column), parse_split)
-    labels = sheet.column(source.label_column)
+    labels = _label_cells(sheet, source.label_columns)
     return list(map(_Entry, _patients(sheet, patient_column), labels, splits, _sites(sheet, others)))
+
+
+def _label_cells(sheet: Sheet, columns: Sequence[str]) -> list[Cells]:
+    return [own[1:] for own in zip(sheet.numbers, *map(sheet.column, columns), strict=True)]
 
 
 def _patients(sheet: Sheet, column: str | None) -> list[str]:

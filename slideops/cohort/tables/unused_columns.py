@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...utils.names import patient_key
+from ...utils.names import patient_key, says_nothing
 from ..splits import EXTERNAL, TEST
 from .columns import PATIENT, SPLIT, header_key
 from .headers import Tables
 from .sheet import Sheet
-from .values import says_nothing, split_named
+from .values import split_named
 
 _OF_A_PERSON = re.compile(r"patient|subject|participant|donor|mrn|medicalrecord|^nhs|^pat(id|n)|^hospital(no|number)")
 _NOT_AN_ID = re.compile(r"age$|ageat|sex|gender|weight|height|bmi|date|birth|dob|year|status|time|days|months|survival")
@@ -20,7 +20,7 @@ _OTHERWISE = "If it means something else, list it in labels.unrelated_columns in
 def open_questions(tables: Tables) -> Iterator[str]:
     """Yield each question that the user must answer before anything is trained."""
     source = tables.source
-    used = (source.slide_column, source.label_column, tables.patient_column, tables.join_column)
+    used = (source.slide_column, *source.label_columns, tables.patient_column, tables.join_column)
     settled = {header_key(name) for name in (*used, *source.unrelated_columns) if name}
     for sheet in tables.sheets:
         unused = [name for name in dict.fromkeys(sheet.columns) if header_key(name) not in settled]

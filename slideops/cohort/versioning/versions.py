@@ -1,11 +1,13 @@
 """DVC holds the content of each data version, and data.dvc names the current one."""
 
 import hmac
+import io
 import os
 import re
 import subprocess
-from pathlib import Path
+from pathlib import Path, PurePath
 
+import pandas as pd
 import yaml
 from filelock import BaseFileLock, FileLock
 
@@ -13,7 +15,7 @@ from ...errors import SlideopsError
 from ...utils.files import WORK_FOLDER, remove, sweep_partials, write_text
 from ...utils.logging import log
 from ..dataset import LABELS, belongs_to
-from ..study import SETTINGS_FILE, Study
+from ..study import COMPARISON_PAGE, SETTINGS_FILE, Study
 from .forgotten import REWRITTEN, successor
 
 POINTER = "data.dvc"
@@ -110,6 +112,14 @@ def export_slides(study: Study, version: str, names: set[str], folder: Path) -> 
         )
 
 
+def labels_of_version(study: Study, version: str) -> pd.DataFrame:
+    from .cache import opened
+
+    with opened(study) as cache:
+        table = cache.read(cache.files(successor(study, version))[PurePath(LABELS)])
+    return pd.read_csv(io.BytesIO(table), dtype=str, keep_default_na=False)
+
+
 def secret_of(study: Study, version: str) -> bytes:
     """Return the key of the marks that stand for patients in the models of this version.
 
@@ -132,7 +142,7 @@ def create_repository(study: Study) -> None:
         _git(study, "init", "--quiet")
     ignore = study.root / ".gitignore"
     kept = ignore.read_text(encoding="utf-8") if ignore.exists() else ""
-    write_text(ignore, f"{kept}\n/{WORK_FOLDER}/\n/data\n/lab/\n/results/\n".lstrip())
+    write_text(ignore, f"{kept}\n/{WORK_FOLDER}/\n/data\n/lab/\n/results/\n/{COMPARISON_PAGE}\n".lstrip())
     # All that `dvc init` writes. Links keep one copy of each slide between data/ and the cache.
     write_text(study.root / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
     write_text(

@@ -14,10 +14,10 @@ from sklearn.svm import LinearSVC
 from torch import Tensor
 
 from ...errors import SlideopsError
-from ...evaluation.metrics import Floats, Integers, Scores
+from ...evaluation.metrics import Floats, Integers, Labels, Scores
 from ...utils.settings import Settings
 from ..finetune.tissue_grid import TissueGrid
-from ..method import Case, Context, Heat, Method, Prediction
+from ..method import Case, Context, Heat, Method, Prediction, labels_of
 from ..params import LinearParams
 
 L = TypeVar("L", bound=LinearParams)
@@ -32,10 +32,9 @@ class Linear(Method[L]):
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         features = self._describe(cases)
-        labels = np.array([case.label for case in cases])
+        labels = labels_of(cases)
         shape = (int(folds.max()) + 1, self.context.target.outputs)
         self._slopes, self._biases = np.zeros((*shape, features.shape[1])), np.zeros(shape)
-        self._seen = np.zeros(shape, bool)
         for member in range(shape[0]):
             self._fit_member(member, features[folds != member], labels[folds != member])
         yield self._scores(features)[np.arange(len(cases)), folds]
@@ -44,33 +43,28 @@ class Linear(Method[L]):
         return Prediction(self._scores(self._describe([case]))[0].mean(axis=0), even_heats(case, self.context))
 
     def state(self) -> dict[str, Tensor]:
-        return {name: torch.tensor(getattr(self, f"_{name}")) for name in ("slopes", "biases", "seen")}
+        return {name: torch.tensor(getattr(self, f"_{name}")) for name in ("slopes", "biases")}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self._slopes, self._biases, self._seen = (state[name].numpy() for name in ("slopes", "biases", "seen"))
+        self._slopes, self._biases = (state[name].numpy() for name in ("slopes", "biases"))
 
     def _scores(self, features: Floats) -> Scores:
         """The axes are case, member and class."""
         scores: Scores = np.einsum("nf,mcf->nmc", features, self._slopes) + self._biases
-        return np.asarray(np.where(self._seen, scores, scores.min(axis=-1, keepdims=True) - _UNSEEN))
+        return np.where(np.isnan(self._biases), np.nanmin(scores, axis=-1, keepdims=True) - _UNSEEN, scores)
 
-    def _fit_member(self, member: int, features: Floats, labels: Integers) -> None:
-        seen = np.unique(labels)
-        c = self.params.c
-        self._seen[member, seen] = True
-        if len(seen) < 2:
-            return
-        classifier = {
-            "lda": LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=np.full(len(seen), 1 / len(seen))),
-            "logistic": LogisticRegression(C=c, class_weight="balanced", max_iter=2000),
-            "svm": LinearSVC(C=c, class_weight="balanced", dual=False, max_iter=10_000),
-        }[self.params.classifier]
+    def _fit_member(self, member: int, features: Floats, labels: Labels) -> None:
         scaler = StandardScaler().fit(features)
-        classifier.fit(scaler.transform(features), labels)
-        slopes = classifier.coef_ / scaler.scale_
-        rows = seen[-len(slopes) :]  # two classes have one row, which is the second's against the first
-        self._slopes[member, rows] = slopes
-        self._biases[member, rows] = classifier.intercept_ - slopes @ scaler.mean_
+        slopes, biases = self.context.target.linear_fit(scaler.transform(features), labels, self._classifier)
+        self._slopes[member] = slopes / scaler.scale_
+        self._biases[member] = biases - self._slopes[member] @ scaler.mean_
+
+    def _classifier(self, classes: int) -> object:
+        return {
+            "lda": LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=np.full(classes, 1 / classes)),
+            "logistic": LogisticRegression(C=self.params.c, class_weight="balanced", max_iter=2000),
+            "svm": LinearSVC(C=self.params.c, class_weight="balanced", dual=False, max_iter=10_000),
+        }[self.params.classifier]
 
 
 def even_heats(case: Case, context: Context) -> list[Heat]:
@@ -82,8 +76,7 @@ def even_heats(case: Case, context: Context) -> list[Heat]:
 class Majority(Method[Settings]):
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         # One answer for all folds: the other folds are poorest in just what a member's own fold is richest in.
-        commonest = np.bincount([case.label for case in cases]).argmax()
-        self._scores = np.eye(self.context.target.outputs)[np.full(folds.max() + 1, commonest)]
+        self._scores = np.tile(self.context.target.usual_scores(labels_of(cases)), (folds.max() + 1, 1))
         yield self._scores[folds]
 
     def predict(self, case: Case) -> Prediction:

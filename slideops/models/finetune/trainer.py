@@ -151,7 +151,7 @@ class FineTuner:
 
     def _loss_backward(self, member: int, features: Tensor, examples: Sequence[Example], weights: Tensor) -> float:
         logits = self.attend(member, features, [example.crops for example in examples]).logits
-        labels = torch.tensor([example.label for example in examples], device=logits.device)
+        labels = torch.tensor([[example.label] for example in examples], device=logits.device)
         loss = self.context.target.loss(logits, labels)[:, 0] @ weights
         torch.autograd.backward(loss)
         return loss.item()

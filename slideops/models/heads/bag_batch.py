@@ -75,6 +75,7 @@ class BagBatch:
     smoother: Tensor | None = None  # cell, cell, sparse: what mixes each cell with those around it
     scaling: Scaling | None = None
     weights: Tensor | None = None  # cell: how much each counts before attention
+    labels: Tensor | None = None  # bag, member: only in training, for a head that has a loss of its own
 
     def times(self, weights: Tensor) -> Tensor:
         """Return each cell's product with each member's rows. Smoothing is linear, so it acts on the small result."""

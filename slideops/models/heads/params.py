@@ -1,7 +1,7 @@
 """Each head is listed here with its settings, which can be read without loading PyTorch."""
 
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -22,6 +22,8 @@ class HeadParams(Settings):
     steps: int = Field(150, ge=1)  # at least this many, and at least this many epochs
     epochs: int = Field(6, ge=1)
     final_fit: bool = False  # one more member learns from all the folds, and it is the one that predicts
+
+    needs_classes: ClassVar[bool] = False
 
     @property
     def sees_only_means(self) -> bool:
@@ -46,8 +48,48 @@ class GridAttentionParams(HeadParams):
         return self
 
 
+class _Published(HeadParams):
+    """These heads see the cells as their authors' do: each by itself, and not whitened."""
+
+    smoothing: float = Field(0, ge=0, le=1)
+    whitening: float = Field(0, ge=0, le=1)
+    kernel: Literal[1] = 1
+    l2: float = Field(0.003, ge=0)
+    hidden: int = Field(128, ge=1)  # the width to which a cell's features are brought
+    dropout: float = Field(0.25, ge=0, lt=1)
+
+
+class GatedParams(_Published):
+    gates: int = Field(64, ge=1)  # the width of the attention's hidden layer
+
+
+class ClamParams(GatedParams):
+    sampled: int = Field(8, ge=1)  # of the most attended cells, and of the least
+    bag_weight: float = Field(0.7, gt=0, le=1)  # the bag's share of the loss
+    subtyping: bool = False  # the classes exclude each other, and none is the absence of disease
+
+    needs_classes: ClassVar[bool] = True
+
+
+class TransMilParams(_Published):
+    heads: int = Field(8, ge=1)
+    landmarks: int = Field(64, ge=1)
+    dropout: float = Field(0.1, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.hidden % self.heads:
+            raise ValueError("hidden must be a multiple of heads")
+        return self
+
+
 # By the name that `head` has in a recipe: its settings, and where its class is in this folder.
-HEADS: dict[str, tuple[type[HeadParams], str]] = {"grid": (GridAttentionParams, "grid_attention:GridAttention")}
+HEADS: dict[str, tuple[type[HeadParams], str]] = {
+    "grid": (GridAttentionParams, "grid_attention:GridAttention"),
+    "abmil": (GatedParams, "gated:GatedAttention"),
+    "clam": (ClamParams, "gated:Clam"),
+    "transmil": (TransMilParams, "transmil:TransMil"),
+}
 
 
 def head_params(values: Mapping[str, object]) -> HeadParams:

@@ -34,7 +34,8 @@ class HeadTrainer(Method[HeadParams]):
         torch.manual_seed(self.context.seed)
         self._build(data.standardisation, device)
         weights = torch.tensor(member_weights(target, labels_of(cases), folds, members)).float().to(device)
-        labels = torch.tensor(labels_of(cases), device=device)
+        taught = torch.tensor(np.stack([target.taught(labels_of(cases), folds != own) for own in range(members)], 1))
+        labels = (taught.float() if taught.is_floating_point() else taught).to(device)
         steps = math.ceil(max(params.steps, params.epochs * len(data.groups)) / self.rounds)
         optimiser = CosineAdam(self.head.parameter_groups(params), steps * self.rounds)
         order = _endless_shuffle(len(data.groups), self.context.seed)
@@ -42,7 +43,7 @@ class HeadTrainer(Method[HeadParams]):
             self.head.train()
             for group in islice(order, steps):
                 rows = data.groups[group]
-                attended = self._attend(data.batch(group, params))
+                attended = self._attend(replace(data.batch(group, params), labels=labels[rows]))
                 losses = target.loss(attended.logits, labels[rows]) + attended.extra_loss
                 # Members share no weights, so the sum trains each as if it were alone.
                 optimiser.descend((losses * weights[rows]).mean(0).sum())

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ...utils.names import label_key
+from ...errors import SlideopsError
+from ...utils.names import commonest, label_key, says_nothing, tidy_label
 
 _NUMBER = re.compile(r"[<>≤≥~+-]? ?\d[\d.,]*(e[+-]?\d+)? ?(%|[a-zµμ]{1,6})?", re.IGNORECASE)
 _MANY_CLASSES = 10
@@ -31,6 +32,17 @@ _SCALES = (
 )
 
 
+def classes_of(cells: Iterable[str], stated: Iterable[str] = ()) -> dict[str, str]:
+    """Return each cell's class in its commonest spelling, or "" if it has none. A `stated` class always is one."""
+    counts = Counter(cells)
+    meant = set(map(label_key, stated)) - {""}
+    signs = {"+", "++", "+++", "-", "−", "+/-", "±"} if "+" in counts else set()
+    signs |= {cell for cell in counts if label_key(cell) in meant}
+    tidy = {cell: tidy_label(cell) for cell in counts if cell in signs or not says_nothing(cell)}
+    spelling = commonest((tidy[cell] for cell in counts.elements() if cell in tidy), label_key)
+    return {cell: spelling[tidy[cell]] if cell in tidy else "" for cell in counts}
+
+
 def known_order(labels: Iterable[str]) -> list[str] | None:
     """Return the classes from least to most severe, if each has a step of its own on one scale."""
     names = set(labels)
@@ -53,6 +65,17 @@ def arrange_classes(labels: Iterable[str], stated: Sequence[str]) -> tuple[tuple
     return tuple(sorted(present, key=_naturally)), False
 
 
+def order_to_state(labels: Sequence[str], stated: Sequence[str]) -> Sequence[str]:
+    """Return nothing where no order is stated or surely known."""
+    if reason := why_not_classes(labels, stated):
+        raise SlideopsError(f"{reason[0].upper()}{reason[1:]}.")
+    if len(set(map(label_key, stated)) - {""}) < len(stated):
+        raise SlideopsError("--classes must name each class once, with commas between them.")
+    if stated and (unlisted := sorted(set(labels) - set(stated))):
+        raise SlideopsError(f"The table also has the label(s) {', '.join(map(repr, unlisted))}. Add them to --classes.")
+    return stated or known_order(labels) or ()
+
+
 def doubts_about_order(labels: Iterable[str], stated: Sequence[str]) -> list[str]:
     """Return what the user should know where `classes` in study.yaml is incomplete or looks wrong."""
     classes, ordered = arrange_classes(labels, stated)
@@ -71,13 +94,13 @@ def why_not_classes(labels: Iterable[str], stated: Iterable[str]) -> str:
     if len(names) <= _MANY_CLASSES:
         return ""
     if sum(bool(_NUMBER.fullmatch(name)) for name in names) > len(names) / 2:
-        kind = "numbers, which look like a measurement"
+        kind = "numbers, which look like a measurement (to predict one, give --target number)"
     elif len(counts) > counts.total() / 2:
         kind = "values, most of which occur once"
     else:
         return ""
     return (
-        f"the label column holds {len(counts)} different {kind}. slideops predicts classes: name another column with "
+        f"the label column holds {len(counts)} different {kind}. For classes, name another column with "
         "--label-column, or group the values in a new one. If each is a class, list them all with --classes"
     )
 

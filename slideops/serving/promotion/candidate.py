@@ -43,7 +43,8 @@ class Candidate:
 
         # The study's settings say nothing of a class that it no longer has.
         classes = self.target.classes
-        stands = classes and {entry.label for entry in entries}.issuperset(classes)
+        self._of_another_kind = self.target.kind != study.settings.target
+        stands = classes and not self._of_another_kind and {entry.label for entry in entries}.issuperset(classes)
         self.wanted: Target = study.settings.target_for(classes) if stands else self.target
 
     @property
@@ -55,7 +56,7 @@ class Candidate:
     def can_be_restated(self) -> bool:
         """The code in a model of format 1 knows nothing of it, and some methods learn the order of the classes."""
         reordered = (self.wanted.classes, self.wanted.ordered) != (self.target.classes, self.target.ordered)
-        learnt_the_order = METHODS[self.model.manifest["method"]].fine_tunes
+        learnt_the_order = self.target.learns_order or METHODS[self.model.manifest["method"]].fine_tunes
         return self.model.manifest["format_version"] > 1 and not (reordered and learnt_the_order)
 
     @property
@@ -68,13 +69,14 @@ class Candidate:
         }
         if causes := [cause for cause, holds in withdrawn.items() if holds]:
             return f"was trained on {' and '.join(causes)}"
+        if self._of_another_kind:
+            return "predicts another kind of target than study.yaml now names"
         return "cannot take the settings in study.yaml" if self.changed_settings and not self.can_be_restated else ""
 
     def learnt(self, case: Sequence[Entry]) -> bool:
         """Tell whether it was trained on this case, under the label that the case has now."""
         row = self._rows.get(tuple(case))
-        decoded = self.target.widened([case[0].label])
-        return bool(row and self.names.get(row["label"], row["label"]) == decoded.decode(decoded.encode(case[0].label)))
+        return bool(row and self.target.still_holds(self.names.get(row["label"], row["label"]), case[0].label))
 
     def out_of_fold(self, case: Sequence[Entry]) -> Record | None:
         row = self._rows.get(tuple(case))

@@ -10,7 +10,7 @@ import re
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from mlflow.exceptions import MlflowException
 from pydantic import TypeAdapter, ValidationError
@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from ...errors import SlideopsError
 from ...evaluation.metrics import Metrics
 from ...services.addresses import local_path
-from ...services.registry import CARD, CHAMPION, HIDDEN, MODEL_FOLDER, Registry
+from ...services.registry import CARD, CHAMPION, HIDDEN, MODEL_FOLDER, SITES, Registry
 
 DECISION = "decision"  # the tag of a version on which a decision has been carried out
 FORGOTTEN = "forgotten"  # the tag of a version that was trained on a patient who has since been forgotten
@@ -178,6 +178,8 @@ class VersionInfo:
     external: Metrics | None
     decisions: list[Decision]
     forgotten: bool = False  # it was trained on a patient who has since been forgotten
+    # Where the table names sites: the out-of-fold figures `by_patient` and `by_site`, and `findings` on them.
+    sites: dict[str, Any] | None = None
 
 
 def list_versions(registry: Registry) -> list[VersionInfo]:
@@ -200,6 +202,7 @@ def list_versions(registry: Registry) -> list[VersionInfo]:
             external=json.loads(version.tags.get("external", "null")),
             decisions=[decision for decision in decisions if decision.version == int(version.version)],
             forgotten=FORGOTTEN in version.tags,
+            sites=json.loads(version.tags.get(SITES, "null")),
         )
         for version in registry.versions()
     ]

@@ -42,6 +42,7 @@ class Gate:
                 decision = self._decide(self._candidate(version), champion, previous, force)
                 # The lock is this folder's. A clone elsewhere may have moved the champion while the models scored.
                 if self.registry.champion_number() == previous:
+                    write_card(self.study, self.registry, decision)
                     carry_out(self.registry, decision)
                     if champion and champion.forgotten and not decision.promoted:
                         self._retire(champion)
@@ -63,6 +64,7 @@ class Gate:
                 "which took no training. Change study.yaml back to undo this"
             )
             decision = Decision(restated.number, champion.number, True, reason, "settings", self.dataset.version)
+            write_card(self.study, self.registry, decision)
             return carry_out(self.registry, decision)
 
     def _decide(self, challenger: Candidate, champion: Candidate | None, previous: int | None, force: bool) -> Decision:
@@ -87,7 +89,6 @@ class Gate:
     def _assess(self, evaluation: HeldOutEvaluation, candidate: Candidate, more_uses: int) -> HeldOutResults:
         evaluated = evaluation.assess(more_uses + sum(own.held_out_uses is not None for own in history(self.registry)))
         evaluated.record(self.registry, candidate.version)
-        write_card(self.study, self.registry, candidate.version, evaluated)
         return evaluated
 
     def _retire(self, champion: Candidate) -> None:

@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 from ...cohort.dataset import Dataset, Entry, cases_of
 from ...cohort.splits import EXTERNAL, TEST, TRAIN
 from ...cohort.study import Study
+from ...cohort.versioning.versions import secret_of
 from ...errors import SlideopsError
 from ...evaluation.metrics import Predictions, Verdict
 from ...evaluation.significance import Paired
-from ...models.artifacts import FIXED_OUT_OF_FOLD, read_predictions
+from ...models.artifacts import FIXED_OUT_OF_FOLD, HELD_OUT, predictions_of, predictions_table, read_table
+from ...models.method import Case as Named
+from ...models.model import Marker
 from ...models.targets.target import Target
 from ...services.registry import Registry
 from ..records import Record, predictions_in
@@ -33,7 +36,7 @@ class HeldOutResults:
     target: Target
     predictions: Predictions
     is_held_out: NDArray[np.bool_]  # the rest are external
-    sites: NDArray[np.str_]
+    table: str  # the same, as it is stored
     uses: int  # how many decisions the held-out patients have served, this one included
 
     @property
@@ -48,6 +51,7 @@ class HeldOutResults:
         parts = {"test": self.target.metrics(self.held_out) | {"decisions_served": self.uses}}
         if not self.is_held_out.all():
             parts["external"] = self.target.metrics(self.external)
+        registry.client.log_text(str(version.run_id), self.table, HELD_OUT)
         now = int(time.time() * 1000)
         for part, values in parts.items():
             registry.client.set_model_version_tag(registry.name, version.version, part, json.dumps(values))
@@ -65,7 +69,9 @@ class HeldOutEvaluation:
         self._challenger = challenger
         self._champion = champion
         self._target = challenger.target.widened([entry.label for entry in dataset.entries])
-        self._cases = list(map(tuple, cases_of(dataset.entries, study.settings.by_patient).values()))
+        self._version = dataset.version
+        self._names = {tuple(own): name for name, own in cases_of(dataset.entries, study.settings.by_patient).items()}
+        self._cases = list(self._names)
         self._answers: dict[tuple[int, Case], Record] = {}
         seen = challenger.patients | (champion.patients if champion else set())
         self._held_out = [case for case in self._cases if case[0].split == TEST and case[0].patient not in seen]
@@ -75,9 +81,16 @@ class HeldOutEvaluation:
             own for own in self._cases if own[0].split == EXTERNAL and own[0].patient not in self._challenger.patients
         ]
         cases = self._held_out + external
-        sites = np.array([case[0].site for case in cases], str)
         predictions = self._predictions(self._challenger, cases)
-        return HeldOutResults(self._target, predictions, np.arange(len(cases)) < len(self._held_out), sites, uses)
+        table = predictions_table(
+            self._target,
+            predictions,
+            [Named(self._names[case], (), site=case[0].site) for case in cases],
+            Marker(secret_of(self._study, self._version)),
+            split=[case[0].split for case in cases],
+            dataset_version=self._version,
+        )
+        return HeldOutResults(self._target, predictions, np.arange(len(cases)) < len(self._held_out), table, uses)
 
     def judge(self, held_out: Predictions) -> Verdict:
         """`held_out` are the challenger's answers."""
@@ -123,10 +136,10 @@ class HeldOutEvaluation:
     def _against_chance(self, held_out: Predictions) -> Verdict:
         """It is judged on predictions that no selection has seen, such as those of the configuration that was fixed."""
         count = len(set(held_out.patients))
-        if count >= FEW_PATIENTS and len(set(held_out.labels)) > 1:
+        if self._target.telling_patients(held_out) >= FEW_PATIENTS:
             return self._target.beats_chance(held_out, f"{count} held-out patients")
-        table = self._registry.artifact(self._challenger.version, FIXED_OUT_OF_FOLD)
-        fixed = read_predictions(table, self._target.renamed({new: old for old, new in self._challenger.names.items()}))
+        table = read_table(self._registry.artifact(self._challenger.version, FIXED_OUT_OF_FOLD))
+        fixed = predictions_of(table, self._target.renamed({new: old for old, new in self._challenger.names.items()}))
         source = f"{count} held-out and {len(set(fixed.patients))} out-of-fold patients"
         return self._target.beats_chance(held_out + fixed, source)
 

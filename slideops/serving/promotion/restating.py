@@ -3,13 +3,25 @@
 import json
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
-from ...models.artifacts import FIXED_OUT_OF_FOLD, OUT_OF_FOLD, PLAN, read_predictions, read_table, with_answers
+from ...models.artifacts import (
+    FIXED_OUT_OF_FOLD,
+    OUT_OF_FOLD,
+    PLAN,
+    REFOLDED,
+    SEARCH,
+    SOFTWARE,
+    predictions_of,
+    read_table,
+    with_answers,
+)
 from ...models.model import MANIFEST
-from ...services.registry import Registry
+from ...models.refolding import refolded_figures
+from ...services.registry import SITES, Registry
 from ...utils.files import write_text
 from .candidate import Candidate
 
@@ -24,10 +36,11 @@ def restate(registry: Registry, original: Candidate) -> ModelVersion:
     wanted.check()
     run = client.create_run(registry.experiment, run_name=f"version {original.number} with new settings").info.run_id
     restated = {}
-    for name in (OUT_OF_FOLD, FIXED_OUT_OF_FOLD):
-        path = registry.artifact(original.version, name)
-        table = read_table(path)
-        before = read_predictions(path, original.model.target)
+    for name in filter(partial(registry.has_artifact, original.version), (SEARCH, SOFTWARE)):
+        client.log_artifact(run, str(registry.artifact(original.version, name)))
+    for name in filter(partial(registry.has_artifact, original.version), (OUT_OF_FOLD, FIXED_OUT_OF_FOLD, REFOLDED)):
+        table = read_table(registry.artifact(original.version, name))
+        before = predictions_of(table, original.model.target)
         restated[name] = original.target.restated(wanted, before, table.fold.to_numpy())
         client.log_text(run, with_answers(table, *restated[name]), name)
     target, predictions = restated[OUT_OF_FOLD]
@@ -38,6 +51,13 @@ def restate(registry: Registry, original: Candidate) -> ModelVersion:
     names = {f"calibration_error/{old}": f"calibration_error/{new}" for old, new in original.names.items()}
     cv = {names.get(name, name): value for name, value in json.loads(tags["cv"]).items()} | target.metrics(predictions)
     inherited = {RESTATES: str(original.number)} | {name: tags[name] for name in _INHERITED if name in tags}
+    if REFOLDED in restated:
+        own, other = predictions, restated[REFOLDED][1]
+        by_patient, by_site = (other, own) if plan["folds_by"] == "site" else (own, other)
+        of_the_site = json.loads(tags[SITES])["findings"][1:]
+        inherited[SITES] = json.dumps(refolded_figures(target, by_patient, by_site, of_the_site))
+    elif SITES in tags:
+        inherited[SITES] = json.dumps(json.loads(tags[SITES]) | {"by_patient": target.metrics(predictions)})
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(
             original.model.folder, Path(scratch, "model"), ignore=shutil.ignore_patterns("__pycache__")

@@ -15,7 +15,7 @@ from ...utils.pages import templates_beside
 from ..records import Record
 from ..summary import Summary
 from .heat import COLOURS
-from .worklist import STATUSES, listing, urgency
+from .worklist import STATUSES, about_target, listing, urgency
 
 _LARGE_PICTURES_BYTES = 20_000_000
 
@@ -24,22 +24,13 @@ def write_report(
     path: Path, records: Sequence[Record], summary: Summary, target: Target, pictures: Callable[[str], Path]
 ) -> None:
     pages = templates_beside(__file__)
-    worklist = sorted(records, key=lambda record: urgency(record, target.classes, target.ordered))
+    worklist = sorted(records, key=lambda record: urgency(record, target))
     script = pages.get_template("report.js").render()
-    slides = [
-        listing(own, target.classes, target.ordered) | {"file": quote(os.fsencode(file_name(own.slide_id)))}
-        for own in worklist
-    ]
+    slides = [listing(own, target) | {"file": quote(os.fsencode(file_name(own.slide_id)))} for own in worklist]
     page = pages.get_template("report.html").generate(
         summary=summary,
         scored=sum(record.scored for record in records),
-        batch={
-            "slides": slides,
-            "classes": summary.classes,
-            "ordered": summary.ordered,
-            "statuses": STATUSES,
-            "colours": COLOURS.tolist(),
-        },
+        batch=about_target(target) | {"slides": slides, "statuses": STATUSES, "colours": COLOURS.tolist()},
         pictures=_embedded(worklist, target, pictures),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...models.targets.target import Target
 from ...utils.names import patient_key
 from ..records import Record
 
@@ -11,29 +12,38 @@ from ..records import Record
 STATUSES = {"review": "review", "finding": "finding", "error": "error", "ok": "ok", "no_tissue": "no tissue"}
 
 
-def status_of(record: Record, classes: Sequence[str], ordered: bool) -> str:
-    return "finding" if record.status == "ok" and ordered and record.prediction in classes[1:] else record.status
+def status_of(record: Record, target: Target) -> str:
+    is_finding = record.status == "ok" and target.ordered and record.prediction in target.classes[1:]
+    return "finding" if is_finding else record.status
 
 
-def urgency(record: Record, classes: Sequence[str], ordered: bool) -> tuple[int, float, float]:
+def urgency(record: Record, target: Target) -> tuple[int, float, float]:
     """Order by status, and then put the most severe call first or, where there is no order, the least sure."""
-    status = list(STATUSES).index(status_of(record, classes, ordered))
-    if not (ordered and record.prediction in classes):
+    status = list(STATUSES).index(status_of(record, target))
+    if not (target.ordered and record.scored):
         return status, 0, record.confidence
-    return status, -classes.index(record.prediction), -record.strength
+    return status, -target.severity(record.prediction), -record.strength
 
 
-def listing(record: Record, classes: Sequence[str], ordered: bool) -> dict[str, Any]:
+def listing(record: Record, target: Target) -> dict[str, Any]:
+    chances = [round(record.probabilities.get(name, 0), 4) for name in target.classes]
     return {
         "id": record.slide_id,
-        "status": status_of(record, classes, ordered),
+        "status": status_of(record, target),
         "message": record.message,
         "call": record.prediction,
-        "probabilities": [round(record.probabilities.get(name, 0), 4) for name in classes] if record.scored else [],
+        "evidence": target.evidence_for(record.prediction),
+        "probabilities": chances if record.scored else [],
         "patient": record.patient_id,
         "label": record.label,
+        "disagrees": bool(record.scored and record.label and target.contradicts(record.label, record.prediction)),
         "mpp": record.info.get("mpp"),
     }
+
+
+def about_target(target: Target) -> dict[str, Any]:
+    wording = target.wording
+    return {"classes": target.classes, "ordered": target.ordered, "call": wording.call, "typing": wording.typing}
 
 
 def with_doubts_of(patients: Sequence[Record], slides: Sequence[Record]) -> list[Record]:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import pandas as pd
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi import Path as InPath
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -129,10 +130,17 @@ class Viewer:
     def rows(self) -> Response:
         """These can be pasted into the lab's table, whose column names they have."""
         source = self._study.table
-        names = {"slide_id": source.slide_column, "patient_id": source.patient_column, "label": source.label_column}
+        names = {"slide_id": source.slide_column, "patient_id": source.patient_column}
         table = corrections.as_table(corrections.standing(self._study).values())
-        table = table[[*names, "action", "note", "author", "time"]].map(as_cell)
-        text = table.rename(columns={name: own for name, own in names.items() if own}).to_csv(index=False)
+        cells = pd.DataFrame(
+            map(self._worklist.target.cells_of, table.label), columns=source.label_columns or ["label"]
+        )
+        whose = table[list(names)].rename(columns={name: own for name, own in names.items() if own})
+        text = (
+            pd.concat([whose, cells, table[["action", "note", "author", "time"]]], axis=1)
+            .map(as_cell)
+            .to_csv(index=False)
+        )
         download = {"Content-Disposition": 'attachment; filename="corrections.csv"'}
         return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=download)
 
@@ -140,9 +148,11 @@ class Viewer:
         self._study.require_writable()
         case = self._case(key)
         record = case.record
-        label = {"agree": record.prediction, "relabel": answer.label, "unusable": ""}[answer.action]
-        if answer.action != "unusable" and label not in self._worklist.classes:
-            raise SlideopsError(f"Choose one of the study's classes: {', '.join(self._worklist.classes)}.")
+        target = self._worklist.target
+        if answer.action == "agree" and record.prediction not in target.classes:
+            raise SlideopsError("Only a call of one of the study's classes can be agreed with.")
+        given = record.prediction if answer.action == "agree" else answer.label
+        label = "" if answer.action == "unusable" else target.typed_label(given)
         if not record.digest:
             raise SlideopsError("This slide could not be scored, so no retrain would use it.")
         correction = corrections.Correction(
@@ -188,7 +198,7 @@ class Viewer:
 
     def _read_maps(self, case: Case) -> Maps | None:
         heat = case.heat()
-        return Maps.of(heat, case.record, self._worklist.ordered) if heat else None
+        return Maps.of(heat, case.record, self._worklist.target) if heat else None
 
 
 def _refusal(_: Request, error: Exception) -> Response:

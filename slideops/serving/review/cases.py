@@ -15,14 +15,15 @@ from ...cohort.lab import Lab
 from ...cohort.study import Study
 from ...cohort.versioning.versions import pinned_version
 from ...errors import SlideopsError
+from ...models.targets.target import Target
 from ...services.registry import Registry
 from ...slides.slide import Slide
 from ...utils.hashing import digest_of
-from ...utils.logging import quiet
+from ...utils.logging import log, quiet
 from ..promotion.candidate import Candidate
 from ..records import PREDICTIONS, Record, read_records
 from ..registered_model import Request
-from ..reports.worklist import STATUSES, listing, urgency, with_doubts_of
+from ..reports.worklist import STATUSES, about_target, listing, urgency, with_doubts_of
 from ..runtime.scorer import PlainHeat
 from ..scoring.output import PATIENTS, Output
 
@@ -48,31 +49,30 @@ class Case:
 @dataclass(frozen=True)
 class Worklist:
     cases: dict[str, Case]  # by key, the most useful first
-    classes: Sequence[str]
-    ordered: bool
+    target: Target
 
     @classmethod
     def of(cls, study: Study, batches: Sequence[Path]) -> "Worklist":
         dataset = _dataset(study)
         cases = [case for batch in batches for case in _scored(batch, study)]
-        cases += _disputed(study, dataset) if dataset else []
         labels = [entry.label for entry in dataset.entries] if dataset else []
         target = study.settings.target_for(labels or [name for case in cases for name in case.record.probabilities])
+        cases = [replace(case, record=_against_its_label(case.record, target)) for case in cases]
+        cases += _disputed(study, dataset) if dataset else []
 
         def usefulness(case: Case) -> tuple[float, ...]:
             disputed = case.record.status == _DISPUTED
-            return (-1, -case.record.confidence) if disputed else urgency(case.record, target.classes, target.ordered)
+            return (-1, -case.record.confidence) if disputed else urgency(case.record, target)
 
-        return cls({case.key: case for case in sorted(cases, key=usefulness)}, target.classes, target.ordered)
+        return cls({case.key: case for case in sorted(cases, key=usefulness)}, target)
 
     def plain(self) -> dict[str, Any]:
         slides = [
-            listing(case.record, self.classes, self.ordered)
-            | {"key": key, "batch": case.batch, "digest": case.record.digest}
+            listing(case.record, self.target) | {"key": key, "batch": case.batch, "digest": case.record.digest}
             for key, case in self.cases.items()
         ]
         statuses = {_DISPUTED: _DISPUTED} | STATUSES
-        return {"slides": slides, "classes": self.classes, "ordered": self.ordered, "statuses": statuses}
+        return about_target(self.target) | {"slides": slides, "statuses": statuses}
 
 
 def _dataset(study: Study) -> Dataset | None:
@@ -96,19 +96,20 @@ def _scored(folder: Path, study: Study) -> Iterator[Case]:
     name = str(folder.relative_to(study.root) if folder.is_relative_to(study.root) else folder)
     for record, (_, files, stamp) in zip(with_doubts_of(patients, told), found, strict=True):
         slide = Slide(record.slide_id, files[0], tuple(files[1:])) if files else None
-        yield Case(_against_its_label(record), slide, name, partial(_stored_heat, output.heat(record.slide_id)), stamp)
+        yield Case(record, slide, name, partial(_stored_heat, output.heat(record.slide_id)), stamp)
 
 
 def _rows_of(table: Path) -> list[dict[str, Any]]:
-    """A batch that is under way has no tables yet, and a finished one may have been saved in another form."""
+    """A batch that is under way has no tables yet."""
     try:
-        return list(read_records(table).to_dict("records"))
+        return list(read_records(table).to_dict("records")) if table.exists() else []
     except (OSError, ValueError, AttributeError):
+        log.warning(f"{table} is not as slideops wrote it, so its patients and labels are not shown. Score it again.")
         return []
 
 
-def _against_its_label(record: Record) -> Record:
-    if not (record.scored and record.label and record.label != record.prediction):
+def _against_its_label(record: Record, target: Target) -> Record:
+    if not (record.scored and record.label and target.contradicts(record.label, record.prediction)):
         return record
     told = f"labelled {record.label}, but the model calls it {record.prediction}"
     return replace(record, status=_DISPUTED, message="; ".join(filter(None, (told, record.message))))

@@ -9,6 +9,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from ...models.targets.target import Target
 from ...slides.pixels import Picture, read_box
 from ...slides.readers.base import Box
 from ...slides.readers.opening import open_reader
@@ -48,10 +49,11 @@ class Maps:
     marks: list[list[list[int]]]  # by map: the corners of its most attended cells, hottest first
 
     @classmethod
-    def of(cls, heat: PlainHeat, record: Record, ordered: bool) -> "Maps":
+    def of(cls, heat: PlainHeat, record: Record, target: Target) -> "Maps":
         """As in the report, the hottest cell of a class's map is only as hot as that class is likely."""
+        ordered = target.ordered
         shown: dict[str, tuple[NDArray[Any], float]] = {
-            f"Evidence for {'disease' if ordered else record.prediction}": (heat["values"], record.strength)
+            f"Evidence for {target.evidence_for(record.prediction)}": (heat["values"], record.strength)
         }
         outputs: list[Any] = list(heat.get("outputs", np.empty(0)).T)
         by_class = list(zip(record.probabilities.items(), outputs, strict=False))

@@ -42,8 +42,10 @@ class SlideModel:
         for request in requests:
             result: Plain = {"slide_id": request.slide_id, **next(scored)} if isinstance(request, Slide) else request
             rows.append(result | {f"p_{name}": p for name, p in result.get("probabilities", {}).items()})
-        classes = [f"p_{name}" for name in self._scorer.model.manifest.target.classes]
+        target = self._scorer.model.manifest.target
+        classes = [f"p_{name}" for name in target.classes]
         table = pd.DataFrame(rows, columns=["slide_id", "status", "message", "prediction", *classes])
+        table["prediction"] = table.prediction.map(target.call_type, na_action="ignore")
         # JSON has no NaN.
         return table.astype(object).where(table.notna(), None) if table.prediction.isna().any() else table
 

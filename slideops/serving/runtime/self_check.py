@@ -61,4 +61,5 @@ def _output(scorer: Scorer, folder: Path) -> dict[str, list[Any]]:
         # A screened view may have cells as large as a light one's.
         files = sorted(Path(store).rglob("*.h5"), key=lambda file: (read_positions(file).side, len(read_mean(file))))
         features = [read_mean(file).tolist() for file in files or [path]]
-    return {"features": features, "probabilities": list(result["probabilities"].values())}
+    strength = result["slides"][0]["heat"]["strength"]  # of a quantity, it is how high the call is among the usual
+    return {"features": features, "probabilities": list(result["probabilities"].values()) or [strength]}

@@ -29,7 +29,7 @@ def score_sources(
     own = (study.data, study.work, study.root / ".dvc") if study else ()
     if any(map(out.is_relative_to, own)):
         raise SlideopsError(f"{out} is among the study's own files. Choose another folder for the results.")
-    table = labels and read_batch_table(labels, study.table if study else TableSource(), model.target.classes)
+    table = labels and read_batch_table(labels, study.table if study else TableSource(), model.target)
     output = Output(out, model.identity)
     with output.claimed():
         slides = slides_in(local_sources(sources, output.scratch / "downloads"), mpp, model.reads_features)

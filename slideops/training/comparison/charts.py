@@ -5,29 +5,18 @@ import io
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_curve
 
 from ...evaluation.metrics import Floats, Predictions
-from ...evaluation.plots import plain, roc_axes
+from ...evaluation.plots import Plot, blank_axes, colour, finished, plain
 
 SWEPT = ("sensitivity", "specificity", "accuracy", "predicted_prevalence")
 _MARKERS = "osD^v"
 
 
-def colour(index: int) -> str:
-    return to_hex(colormaps["tab10"](index % 10))
-
-
-def roc_chart(predictions: Predictions) -> str:
-    axes = roc_axes(_panel())
-    for index in range(len(predictions.classes) == 2, len(predictions.classes)):
-        if (positive := predictions.labels == index).any() and not positive.all():
-            axes.plot(*roc_curve(positive, predictions.probabilities[:, index])[:2], color=colour(index))
-    return _image(axes)
+def chart(plot: Plot, predictions: Predictions) -> str:
+    plot(axes := blank_axes(""), predictions)
+    return _image(finished(axes))
 
 
 def sweep(predictions: Predictions, thresholds: Floats, shares: Floats | None = None) -> dict[str, Floats]:
@@ -40,12 +29,13 @@ def sweep(predictions: Predictions, thresholds: Floats, shares: Floats | None = 
 
 
 def sweep_chart(predictions: Predictions, shares: Floats | None) -> str:
-    axes = _panel()
+    axes = blank_axes("")
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     thresholds = np.linspace(0, 1, 101)
     for name, values in sweep(predictions, thresholds, shares).items():
         axes.plot(thresholds, values, color=colour(SWEPT.index(name)))
     axes.set_xlabel("Probability" if shares is None else "Share of positive patches")
-    return _image(axes)
+    return _image(finished(axes))
 
 
 def accuracy_by_factor(predictions: Predictions, factors: Floats) -> list[tuple[float, float, int]]:
@@ -70,17 +60,10 @@ def downscaling_chart(recipes: Mapping[str, list[tuple[float, float, int]]]) -> 
     axes.grid(color="0.92")
     axes.set_axisbelow(True)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
-    return _image(axes)
-
-
-def _panel() -> Axes:
-    axes = Figure((2.8, 2.6)).add_axes((0.2, 0.18, 0.76, 0.79))
-    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
-    return axes
-
-
-def _image(axes: Axes) -> str:
     axes.spines[["top", "right"]].set_visible(False)
-    assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
+    return _image(finished(axes))
+
+
+def _image(figure: Figure) -> str:
+    figure.savefig(file := io.BytesIO(), format="svg", bbox_inches="tight", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

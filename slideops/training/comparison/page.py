@@ -1,13 +1,15 @@
 """A comparison is shown as one page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...evaluation.metrics import summary
+from ...evaluation.plots import colour
 from ...utils.pages import templates_beside
 from . import charts
 from .findings import Comparison
@@ -23,7 +25,8 @@ _AGGREGATIONS = {
 _MOST_SIZES = 5
 
 
-def render_comparison(comparison: Comparison, results: Sequence[ComparisonResult]) -> str:
+def render_comparison(comparison: Comparison, results: Sequence[ComparisonResult], about: Mapping[str, str]) -> str:
+    """`about` names the study and its data version."""
     by_name = on_shared_cases(results)
     ranked = {ranked.recipe: by_name[ranked.recipe] for ranked in comparison.recipes}
     models = {s.recipe: ranked[s.recipe] for s in comparison.recipes if not s.floor} or ranked
@@ -32,10 +35,15 @@ def render_comparison(comparison: Comparison, results: Sequence[ComparisonResult
     right = {name: own.predictions.labels == own.predictions.calls for name, own in ranked.items()}
     scaled = {name: own for name, own in models.items() if "share" in own.variants or (own.downscaling != 1).any()}
     factors = {name: charts.accuracy_by_factor(own.predictions, own.downscaling) for name, own in scaled.items()}
-    has_positives = best.ordered or len(best.predictions.classes) == 2
+    target = best.target
+    has_positives = len(target.classes) == 2 or (target.classes and target.ordered)
+    plot = next(iter(target.plots().values()))
     page = templates_beside(__file__).get_template("comparison.html")
     return page.render(
         comparison=comparison,
+        about=about,
+        date=datetime.now(UTC).date(),
+        target=target,
         results=ranked,
         best=best,
         left_out=len({name for result in results for name in result.names}) - len(best.names),
@@ -45,12 +53,12 @@ def render_comparison(comparison: Comparison, results: Sequence[ComparisonResult
             for name, own in ranked.items()
             if len(own.variants) > 1
         },
-        sizes={size: int(cases.sum()) for size, cases in sizes.items()},
+        sizes={size: int(cases.sum()) for size, cases in sizes.items()} if len(sizes) > 1 and target.classes else {},
         by_size={name: [own[cases].mean() for cases in sizes.values()] for name, own in right.items()},
-        roc={name: charts.roc_chart(own.predictions) for name, own in ranked.items()},
+        curves={name: charts.chart(plot, own.predictions) for name, own in ranked.items()},
         sweeps={name: charts.sweep_chart(own.predictions, own.shares) for name, own in models.items() if has_positives},
         swept=charts.SWEPT,
-        colour=charts.colour,
+        colour=colour,
         downscaling=factors and charts.downscaling_chart(factors),
     )
 

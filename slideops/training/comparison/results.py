@@ -9,6 +9,7 @@ import numpy as np
 
 from ...evaluation.metrics import Floats, Predictions
 from ...models.model import Marker
+from ...models.targets.target import Target
 from ...services.cluster import Cluster
 from ..plan import Plan
 from ..search import train
@@ -26,8 +27,8 @@ class ComparisonResult:
     downscaling: Floats  # of each case: area before / area after
     sizes: list[tuple[int, int]]  # of each case's first image
     names: list[str]
+    target: Target
     shares: Floats | None = None  # of each case's patches that were called diseased
-    ordered: bool = True
 
     def on(self, names: set[str]) -> "ComparisonResult":
         kept = np.array([name in names for name in self.names])
@@ -46,8 +47,8 @@ def cross_validate(
     plan: Plan, job: Job, parent: Run, folder: Path, cluster: Cluster, marker: Marker
 ) -> ComparisonResult:
     with parent.child(plan.recipe_name) as run:
-        # A target would move every threshold, and have even the majority baseline call all cases positive.
-        target = plan.target.model_copy(update={"target_sensitivity": None})
+        # A target sensitivity would move every threshold, and have even the majority baseline call all cases positive.
+        target = plan.target.without_threshold()
         job = replace(job, context=replace(job.context, target=target))
         final = train(plan.model_copy(update={"target": target}), job, run, folder, cluster, marker)
     diagnostics = {} if final.trials[0].diverged else final.trials[0].results
@@ -63,7 +64,7 @@ def cross_validate(
         sizes=[(own.width, own.height) for own in info],
         names=[case.name for case in job.cases],
         shares=diagnostics.get("shares"),
-        ordered=target.ordered,
+        target=target,
     )
 
 

@@ -8,7 +8,7 @@ function show(slide) {
   const stored = $(`pictures-${slide.place}`);
   // While the file loads, a slide's pictures may not have arrived, or not whole.
   const pictures = stored?.nextSibling && JSON.parse(stored.textContent);
-  $("scored").hidden = !slide.probabilities.length;
+  $("scored").hidden = !slide.call;
   for (const part of document.querySelectorAll(".pictured")) part.hidden = !pictures;
   if (pictures) showPictures(slide, pictures);
 }
@@ -53,7 +53,7 @@ function enlarge(crop) {
 
 function offerHeads() {
   const count = drawing.maps.height / drawing.height, before = $("head").selectedIndex;
-  const evidence = `Evidence for ${ordered ? "disease" : worklist.chosen.call}`;
+  const evidence = `Evidence for ${worklist.chosen.evidence}`;
   const names = Array.from({ length: count }, (_, head) => (head ? `Attention of head ${head}` : evidence));
   $("head").replaceChildren(...names.map((name, head) => new Option(name, head, false, head === before)));
   $("head").hidden = count === 1;

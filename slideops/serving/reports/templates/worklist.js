@@ -16,9 +16,11 @@ const typing = (event) => event.target.matches("input[type=text], input[type=sea
 
 class Worklist {
   // `show` is called with each slide that is chosen. `hides` may keep more slides out of the list.
-  constructor({ slides, classes, statuses }, show, hides = () => false) {
-    Object.assign(this, { slides, classes, statuses, show, hides, order: slides, visible: slides, chosen: null });
-    const severer = (field) => (a, b) => classes.indexOf(b[field]) - classes.indexOf(a[field]);
+  constructor({ slides, classes, statuses, call }, show, hides = () => false) {
+    Object.assign(this, { slides, classes, statuses, call, show, hides, order: slides, visible: slides, chosen: null });
+    const severity = (text) => (classes.length ? classes.indexOf(text) : text ? parseFloat(text) : -Number.MAX_VALUE);
+    const severer = (field) => (a, b) => severity(b[field]) - severity(a[field]);
+    document.querySelector("[data-column=call] button").textContent = call;
     this.comparisons = {
       id: (a, b) => collator.compare(a.id, b.id),
       status: (a, b) => a.place - b.place,
@@ -54,7 +56,7 @@ class Worklist {
       status: () => make("span", {}, this.badge(slide)),
       call: () => make("span", {}, slide.call),
       probability: () => make("span", {}, slide.probabilities.length ? percent(slide.probability) : ""),
-      label: () => make("span", { className: slide.call && slide.label !== slide.call ? "disagrees" : "" }, slide.label),
+      label: () => make("span", { className: slide.disagrees ? "disagrees" : "" }, slide.label),
     };
     const reason = make("small", { className: "reason", hidden: !slide.message }, slide.message);
     const row = { className: "row", role: "listitem", onclick: () => this.choose(slide) };
@@ -95,7 +97,7 @@ class Worklist {
     slide.row.ariaCurrent = "true";
     $("name").textContent = slide.id;
     $("status").replaceChildren(this.badge(slide));
-    const facts = { Called: slide.call, Labelled: slide.label, Patient: slide.patient, From: slide.batch };
+    const facts = { [this.classes.length ? "Called" : this.call]: slide.call, Labelled: slide.label, Patient: slide.patient, From: slide.batch };
     $("facts").textContent = Object.entries(facts).filter(([, value]) => value).map((fact) => fact.join(" ")).join(" · ");
     const className = ["ok", "finding"].includes(slide.status) ? "note" : "warning";
     Object.assign($("message"), { textContent: slide.message, hidden: !slide.message, className });

@@ -27,6 +27,7 @@ function tiles(path) {
 
 async function show(slide) {
   $("patient").value = corrections[slide.digest]?.at(-1).patient_id ?? slide.patient;
+  $("label").value = corrections[slide.digest]?.at(-1).label ?? "";
   $("note").value = corrections[slide.digest]?.at(-1).note ?? "";
   showCorrection();
   for (const layer of [...layers, heat, marks]) layer?.remove();
@@ -134,7 +135,11 @@ function undo() {
 
 function offerAnswers() {
   const labels = about.classes.map((label, index) => [label, index < 9 ? `${index + 1}` : "", { action: "relabel", label }]);
-  const answers = [["Agree", "A", { action: "agree" }], ...labels, ["Unusable", "U", { action: "unusable" }]];
+  const answers = [...(about.typing ? [] : [["Agree", "A", { action: "agree" }], ...labels]), ["Unusable", "U", { action: "unusable" }]];
+  // With no classes to choose from, the label is typed.
+  $("label").parentElement.hidden = !about.typing;
+  $("label").placeholder = about.typing;
+  $("label").onchange = () => $("label").value && correct({ action: "relabel", label: $("label").value });
   $("answers").replaceChildren(...answers.map(([name, key, answer]) =>
     make("button", { answer, shortcut: key.toLowerCase(), onclick: () => correct(answer) }, `${name} `, key && make("kbd", {}, key))));
 }
@@ -157,6 +162,7 @@ const KEYS = {
   w: () => shown && viewer.fitBounds(boundsOf(...shown.area)),
   h: () => $("heat").click(),
   m: () => shown?.maps.length && (($("which").selectedIndex = ($("which").selectedIndex + 1) % shown.maps.length), showMap()),
+  l: () => $("label").select(),
   p: () => $("patient").select(),
   t: () => $("note").select(),
   z: undo,

@@ -1,0 +1,1 @@
+"""`slideops report` writes what a paper needs of one model version. Start at `report.py`."""
