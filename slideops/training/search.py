@@ -65,7 +65,8 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
 
 def _names(trials: Sequence[Trial]) -> list[str]:
     """Name them by the settings that the search varies."""
-    varied = [key for key in trials[0].params if len({repr(trial.params.get(key)) for trial in trials}) > 1][:4]
+    varied = [key for key in trials[0].params if len({repr(trial.params.get(key)) for trial in trials}) > 1]
+    varied = sorted(varied, key=lambda key: key not in ("cell_um", "heads"))[:4]
     return [
         " ".join(f"{key}={trial.params.get(key)}".removesuffix(".0") for key in varied) or "trial" for trial in trials
     ]

@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _MANY = 5
-_NAMED = 20
+_NAMED, _NAMED_CHARACTERS = 20, 250
 
 # Named in full, since a registered model carries this package under another name.
 log = logging.getLogger("slideops")
@@ -48,8 +48,9 @@ def grouped(remarks: Iterable[tuple[str, str]]) -> list[str]:
     lines = []
     for message, own in names.items():
         if len(own) > _MANY:
-            more = f" and {len(own) - _NAMED:,} more, which --json lists" if len(own) > _NAMED else ""
-            lines.append(f"Each of {len(own):,}: {message}. They are {', '.join(own[:_NAMED])}{more}.")
+            named = max(2, min(_NAMED, _NAMED_CHARACTERS // (len(own[0]) + 1)))
+            more = f" and {len(own) - named:,} more, which --json lists" if len(own) > named else ""
+            lines.append(f"Each of {len(own):,}: {message}. They are {', '.join(own[:named])}{more}.")
         else:
             lines += [f"{name}: {message}" if name else message for name in own]
     return lines

@@ -16,6 +16,8 @@ from slideops.cohort.tables.headers import open_tables
 from slideops.cohort.tables.labels import labels_in, read_batch_table
 from slideops.cohort.tables.workbook import MAX_BYTES, MAX_CELLS, MAX_ROWS
 from slideops.errors import SlideopsError
+from slideops.models.targets.classes import Classes
+from slideops.models.targets.target import TargetSettings
 from slideops.utils.names import label_key
 
 HEADER = "slide_id,patient_id,label\n"
@@ -29,7 +31,7 @@ def save(folder, content, name="labels.csv"):
 
 
 def read_labels(source):
-    return labels_in(open_tables(source), ())
+    return labels_in(open_tables(source), TargetSettings())
 
 
 def read(folder, content, **options):
@@ -227,7 +229,7 @@ def test_tables_that_do_not_fit_together_are_refused(tmp_path, patients, cause):
 
 def test_reference_labels_need_no_patient(tmp_path):
     path = save(tmp_path, "slide,MSI\n007,high\n7,NA\n8,high\n8,High\n")
-    assert read_batch_table(path, TableSource(path=path, label_column="MSI"))[
+    assert read_batch_table(path, TableSource(path=path, label_column="MSI"), Classes())[
         ["slide_id", "label"]
     ].to_numpy().tolist() == [
         ["007", "high"],
@@ -235,7 +237,7 @@ def test_reference_labels_need_no_patient(tmp_path):
         ["8", "high"],
     ]
     with pytest.raises(SlideopsError, match="row 3: slide a"):
-        read_batch_table(save(tmp_path, "slide,label\na,x\na,y\n"), TableSource(path=path))
+        read_batch_table(save(tmp_path, "slide,label\na,x\na,y\n"), TableSource(path=path), Classes())
 
 
 IDS = st.text("0123456789abeE.,;|\t\"' =-é字", min_size=1, max_size=8).map(str.strip).filter(bool)

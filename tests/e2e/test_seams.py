@@ -28,29 +28,17 @@ class Maximum(Head):
 """
 TARGET = """
 import numpy as np
-from ...evaluation.metrics import Verdict
-from .target import Shown, Target
+from .number import Number
 
-class Amount(Target):
+class Amount(Number):
     kind: str = "amount"
-    headline = ("mae",)
-    outputs = property(lambda self: 1)
+    headline = ("mae", "largest_error")
 
-    @classmethod
-    def of(cls, labels, stated): return cls()
-    def encode(self, label): return float(label or "nan")
-    def decode(self, value): return f"{value:.2f}"
-    def strata(self, labels): return ["high" if label > 0 else "low" for label in labels]
-    def loss(self, outputs, labels): return (outputs[..., 0] - labels[:, None]) ** 2
-    def scale_and_loss(self, scores, labels): return 1, np.mean((scores[:, 0] - labels) ** 2)
-    def predict(self, scores): return scores[:, 0].copy(), scores[:, :0]
-    def shown(self, scores): return Shown(self.decode(scores[0]), {})
-    def beats_chance(self, predictions, source): return Verdict(bool(self.measure(predictions)["mae"] < 0.9), "near")
-    def beats_champion(self, paired, margin): return Verdict(False, "it is no nearer")
+    def loss(self, outputs, labels): return (outputs[..., 0] - labels).abs()
 
     def measure(self, predictions, weights=None):
-        weights = np.ones(len(predictions.labels)) if weights is None else weights
-        return {"mae": weights @ np.abs(predictions.calls - predictions.labels) / weights.sum(-1)}
+        errors = np.abs(predictions.calls - predictions.labels) * (1 if weights is None else weights > 0)
+        return super().measure(predictions, weights) | {"largest_error": errors.max(-1, initial=0)}
 """
 ENCODER = """
 import json
@@ -92,7 +80,8 @@ def test_a_new_head_target_and_encoder_each_take_a_file_and_a_line(shared_prefec
         command = [sys.executable, "-m", "slideops", *arguments, "--study", study, "--json"]
         return json.loads(subprocess.check_output(command, env=environment, cwd=tmp_path))
 
-    assert run("retrain")["promoted"]
+    result = run("retrain")
+    assert result["promoted"] and result["cv"]["largest_error"] >= result["cv"]["mae"]
     run("score", lab / "slides/s0.svs", lab / "slides/s1.svs", "--out", tmp_path / "out")
     low, high = (float(row["prediction"]) for row in read_csv(tmp_path / "out/predictions.csv"))
     assert low < 0 < high

@@ -22,6 +22,7 @@ from slideops.models.recipes import load_recipe
 from slideops.models.targets.classes import Classes
 from slideops.services.registry import CARD, Registry
 from slideops.serving.promotion.card import write_card
+from slideops.serving.promotion.decisions import Decision
 from slideops.serving.promotion.held_out import HeldOutResults
 from slideops.serving.records import Record
 from slideops.serving.reports.pictures import illustrate
@@ -255,20 +256,22 @@ def registered(tmp_path_factory):
     cases = [Case(f"slide-{n}", (), site=("north", "<i>south</i>")[n >= 24]) for n in range(60)]
     registry.client.log_text(run, plan.model_dump_json(), PLAN)
     registry.client.log_text(
-        run, predictions_table(MARKED_UP, outcomes(classes, 60, 2), cases, np.zeros(60, int), Marker(b"")), OUT_OF_FOLD
+        run, predictions_table(MARKED_UP, outcomes(classes, 60, 2), cases, Marker(b""), fold=0), OUT_OF_FOLD
     )
     tags = {"dataset_version": "abc123", "cv": json.dumps({"calibration_error_before": 0.2, "calibration_error": 0.05})}
     return registry, registry.register(tmp_path_factory.mktemp("model"), run, tags)
 
 
+def put_before_the_gate(registry, version, answers, held_out, uses):
+    cases = [Case(f"slide-{n}", (), site="north" if own else "east") for n, own in enumerate(held_out)]
+    stored = predictions_table(MARKED_UP, answers, cases, Marker(b""), split=np.where(held_out, "test", "external"))
+    HeldOutResults(MARKED_UP, answers, held_out, stored, uses).record(registry, version)
+    write_card(registry._study, registry, Decision(int(version.version), None, False, "it is <no> better. Retrain"))
+
+
 def test_the_model_card(visit, registered):
     (registry, version), answers, held_out = registered, outcomes(MARKUP[:3], 32, 2, seed=1), np.arange(32) < 30
-    write_card(
-        registered[0]._study,
-        registry,
-        version,
-        HeldOutResults(MARKED_UP, answers, held_out, np.where(held_out, "north", "east"), 3),
-    )
+    put_before_the_gate(registry, version, answers, held_out, 3)
     path = registry.artifact(version, CARD)
     page, accuracy = visit(path), summary(answers[held_out])["accuracy"]
 
@@ -282,8 +285,10 @@ def test_the_model_card(visit, registered):
     assert float(low) < float(value) == round(accuracy, 2) < float(high)
     assert table(page, "data")[0] == ["Training", "<i>south</i>", "12", "12", "12", "36", "18"]
     assert table(page, "classes")[5][:3] == [MARKUP[2], "0", "undefined"]
+    assert [int(count) for count in table(page, "confusion")[0][2:]] == answers[held_out].confusion()[0, :3].tolist()
     text = page.locator("body").inner_text()
-    for fact in ("served 3 promotion decisions", f"No case is labelled {MARKUP[2]}", "synthetic", "0.200", "0.050"):
+    assert "it was not promoted: it is <no> better." in text
+    for fact in ("used in 3 decisions", f"No case is labelled {MARKUP[2]}", "synthetic", "0.200", "0.050"):
         assert fact in text
     description = registry.version(str(version.version)).description
     assert f"Held out: accuracy {accuracy:.3f}" in description
@@ -291,11 +296,7 @@ def test_the_model_card(visit, registered):
 
 
 def test_a_model_card_with_no_held_out_cases(visit, registered):
-    write_card(
-        registered[0]._study,
-        *registered,
-        HeldOutResults(MARKED_UP, outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), np.array([], str), 1),
-    )
+    put_before_the_gate(*registered, outcomes(MARKUP[:3], 0, 2), np.zeros(0, bool), 1)
     page = visit(registered[0].artifact(registered[1], CARD))
     assert [row[0] for row in table(page, "results")] == ["Out of fold"]
     expect(page.get_by_text("There were no held-out patients")).to_be_visible()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...errors import SlideopsError
 from ...features.encoders.device import best_device, has_bf16
+from ...features.encoders.fusion import fuse_resnet
 from ...features.encoders.timm_encoder import TimmEncoder
 from ...slides.readers.base import Pixels
 from ..heads.grid_attention import GridAttention
@@ -34,7 +35,10 @@ class FoldNetworks(nn.Module):
         self.device = best_device()
         self._bf16 = context.features.precision != "fp32" and has_bf16(self.device)
         self._mean, self._std = (255 * torch.tensor(encoder.config[k]).to(self.device) for k in ("mean", "std"))
-        self.trunk = nn.Sequential(*([] if train_all else early)).requires_grad_(False)
+        self._dtype = torch.bfloat16 if self._bf16 else torch.float32
+        frozen = deepcopy(network)
+        fuse_resnet(frozen, self.device, self._dtype)
+        self.trunk = nn.Sequential(*([] if train_all else _stages(frozen, "")[0])).requires_grad_(False)
         tail = nn.Sequential(*(early if train_all else []), *last)
         self.tails = nn.ModuleList(deepcopy(tail) for _ in range(members))
         attention = GridAttention(network.num_features, context.target.outputs, **head)
@@ -47,7 +51,7 @@ class FoldNetworks(nn.Module):
 
     def shared(self, pixels: Pixels) -> Tensor:
         images = (torch.from_numpy(pixels).to(self.device) - self._mean) / self._std
-        return self._run(self.trunk, images.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last))
+        return self._run(self.trunk, images.permute(0, 3, 1, 2).to(self._dtype, memory_format=torch.channels_last))
 
     def maps(self, member: int, shared: Tensor) -> Tensor:
         """The axes are image, row, column and feature."""

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from ...errors import SlideopsError
 from ...evaluation import survival
@@ -114,17 +113,20 @@ class Survival(Quantity):
         return _WEIGHT * (risks.exp() * labels.abs() - risks * ~labels.signbit())
 
     def scale_and_loss(self, scores: Scores, labels: Labels) -> tuple[float, float]:
-        """The loss is for each event, and is 1 for knowing nothing."""
+        """The loss is Cox's partial one for each event, shifted to be 1 for knowing nothing."""
         from scipy.optimize import minimize_scalar
 
         events = survival.events_of(labels)
         if not events.any():
             return SHARPNESS[0], 1
-        exposures = survival.cumulative_hazard(labels, np.abs(labels)) / events.sum()
+        times = np.abs(labels)
+        latest_first = np.argsort(-times)
+        at_risk = np.searchsorted(-times[latest_first], -times[events], "right")
 
         def loss(log_factor: float) -> float:
             risks = math.exp(log_factor) * scores[:, 0]
-            return float(1 + logsumexp(risks, b=exposures) - risks[events].mean())
+            totals = np.logaddexp.accumulate(risks[latest_first])[at_risk - 1]
+            return float(1 + np.mean(totals - np.log(at_risk) - risks[events]))
 
         best = minimize_scalar(loss, bounds=np.log(SHARPNESS), options={"xatol": 1e-3})
         return math.exp(best.x), float(best.fun)
@@ -164,8 +166,8 @@ class Survival(Quantity):
             call="Risk",
             gives="a risk, which is the logarithm of its hazard over that of a typical training patient",
             training="The loss was the likelihood of a model of proportional hazards {cox}, with the Nelson–Aalen "
-            "estimate from the training folds as its baseline. Risks were scaled on the out-of-fold scores to be log "
-            "hazard ratios, and centred on the training patients.",
+            "estimate from the training folds as its baseline. A Cox model of the out-of-fold scores scaled the risks to log "
+            "hazard ratios, which were centred on the training patients.",
             metrics="We report Harrell's c-index {harrell}. Kaplan–Meier curves {kaplan} and the log-rank test compare "
             "the patients with a risk above 0 with the rest.",
             typing="A time, such as 14.5; add + if free of the event then",

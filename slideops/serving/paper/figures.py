@@ -32,18 +32,21 @@ class LearningCurve:
     caveat: str = ""  # why there are none
 
 
-def figure_files(results: Results, search: Mapping[str, Any], curve: LearningCurve) -> dict[str, bytes]:
+def figure_files(results: Results, search: Mapping[str, Any], curve: LearningCurve, column: str) -> dict[str, bytes]:
+    """`column` is that of the labels in the lab's table, which is all that tells a quantity's unit."""
     files = {}
     # Journals refuse the Type 3 fonts that Matplotlib would embed.
     with rc_context({"pdf.fonttype": 42, "svg.hashsalt": "slideops"}):
-        for name, figure in _figures(results, search, curve):
+        for name, figure in _figures(results, search, curve, column):
             for form, metadata in _UNDATED.items():
                 figure.savefig(file := io.BytesIO(), format=form, bbox_inches="tight", metadata=metadata)
                 files[f"{FIGURES}/{name}.{form}"] = file.getvalue()
     return files
 
 
-def _figures(results: Results, search: Mapping[str, Any], curve: LearningCurve) -> Iterator[tuple[str, Figure]]:
+def _figures(
+    results: Results, search: Mapping[str, Any], curve: LearningCurve, column: str
+) -> Iterator[tuple[str, Figure]]:
     target = results.target
     sets = {SPLIT_NAMES[side]: own for side, own in results.predictions.items()}
     if results.refolded is not None:
@@ -51,6 +54,8 @@ def _figures(results: Results, search: Mapping[str, Any], curve: LearningCurve) 
     for title, predictions in sets.items():
         for name, plot in target.plots().items():
             figure = figure_of(plot, predictions, f"{title}, {len(predictions.labels)} cases")
+            if not target.classes:
+                figure.axes[0].set_xlabel(f"{figure.axes[0].get_xlabel()} ({plain(column)})")
             yield f"{name}_{title.lower().replace(' ', '_')}", figure
     if search:
         yield "learning_by_round", _by_round(search["members"])
@@ -92,7 +97,7 @@ def _by_patients(target: Target, points: Sequence[Predictions]) -> Figure:
 
 def _sites(target: Target, sites: Mapping[str, Measured]) -> Figure:
     name, chance = target.signal
-    axes = blank_axes("At sites that the fit had not seen, with 95% intervals")
+    axes = blank_axes("Each site, unseen in training")
     axes.set_position((0, 0, 1, max(0.3, len(sites) / 10)))
     order = sorted(sites, key=lambda site: sites[site].cases)
     axes.axvline(chance, color="0.7", linewidth=0.8)

@@ -64,7 +64,9 @@ def _features(recipe: Recipe, results: Results, manifest: Mapping[str, Any]) -> 
     features = recipe.embedding
     entry = METHODS[recipe.method]
     if features.imported:
-        yield f"The features had been computed beforehand by another program, and were {features.imported}."
+        kind = features.imported
+        whence = "".join([kind.encoder and f" by {kind.encoder}", kind.scale and f" at {kind.scale}"])
+        yield f"Each tile had {kind.width} features, which had been computed beforehand{whence}."
         return
     yield "Tissue was detected automatically, and ink was left out."
     if features.region:
@@ -128,7 +130,9 @@ def _member(recipe: Recipe, params: Mapping[str, Any]) -> str:
     kind = params.get("head", "grid") if recipe.method == "attention" else recipe.method
     kind = "pooling" if kind == "grid" and not params["heads"] else kind
     left_out = _TRIVIAL | ({"cell_um"} if recipe.features.imported else set())
-    settings = ", ".join(f"{name} {_value(own)}" for name, own in params.items() if name not in left_out)
+    left_out |= {"kernel"} if params.get("kernel") == 1 else set()
+    named = ((_SOURCES["settings"].get(key, key), own) for key, own in params.items() if own and key not in left_out)
+    settings = ", ".join(f"{name.replace('_', ' ')} {_value(own)}" for name, own in named)
     return str(_SOURCES["methods"].get(kind, kind)) + (f" ({settings})" if settings else "")
 
 
@@ -148,7 +152,7 @@ def _evaluation(recipe: Recipe, results: Results) -> Iterator[str]:
         )
     if TEST in results.tables:
         uses = json.loads(results.version.tags.get("test", "{}")).get("decisions_served", 0)
-        used = f" It had been used {uses} time{'s' if uses > 1 else ''} to decide whether to deploy a model."
+        used = f" It had been used {f'{uses} times' if uses > 1 else 'once'} to decide whether to deploy a model."
         yield f"The held-out set took no part in training, search or calibration.{used if uses else ''}"
     if EXTERNAL in results.tables:
         yield "The external set took no part in any choice."

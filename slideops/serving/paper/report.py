@@ -75,7 +75,7 @@ def write_report(
         CARD: render_card(study, results, history(registry)).encode(),
     }
     files |= {LEARNING: as_csv(curve.table)} if curve.points else {}
-    files |= figure_files(results, search, curve)
+    files |= figure_files(results, search, curve, study.settings.labels.label_column or "")
     write_folder(study, out, files)
     headline = {side: results.target.metrics(own) for side, own in results.predictions.items()}
     findings = [*results.site_findings, *filter(None, [curve.caveat])]

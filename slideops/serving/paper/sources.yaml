@@ -14,6 +14,15 @@ methods:  # by a recipe's `method` or, for a head on stored features, its `head`
   colour: a linear model of the tissue's mean colour
   site: a linear model of the site
 
+settings:  # those whose names in a recipe would puzzle a reader
+  cell_um: tile side in µm
+  side_um: tile side in µm
+  l2: weight decay
+  hidden: hidden units
+  heads: attention heads
+  steps: fewest steps
+  px: input side in pixels
+
 encoders:  # by the start of the name; the first that fits
   mobilenetv3: mobilenet
   .*dinov2: dinov2
