@@ -196,24 +196,23 @@ def score(
     """Score slides, folders of them or s3:// prefixes, writing predictions.csv, heat maps and report.html to `out`."""
     named = [source if source.startswith("s3://") else str(_existing(source)) for source in _listed(sources)]
     options = (_scale(mpp), _optional(labels), _optional(annotations))
-    if Path(str(model), "MLmodel").exists():
-        from .services.error_translation import translating_errors
-        from .serving.registered_model import RegisteredModel
-        from .serving.scoring.sources import score_sources
-
-        opened = _open(study) if os.fspath(study) != "." or Path("study.yaml").exists() else None
-        with translating_errors():
-            return score_sources(
-                opened, RegisteredModel.in_folder(Path(str(model)), str(model)), named, _absolute(out), *options
-            )
-    if (":" not in str(model) and "/" in str(model)) or (
-        Path(str(model)).is_dir() and not Path(study, "study.yaml").exists()
-    ):
+    name = str(model)
+    has_study = Path(study, "study.yaml").exists()
+    is_exported = Path(name, "MLmodel").exists()
+    if not is_exported and ((":" not in name and "/" in name) or (Path(name).is_dir() and not has_study)):
         raise SlideopsError(f"{model} is not a model's folder: it has no MLmodel file. `slideops export` writes one.")
+    opened = None if is_exported and os.fspath(study) == "." and not has_study else _open(study)
+    from .services.addresses import prefect_url
+
+    # A Prefect server of the study's own would take longer to start than a slide takes to score.
+    if not (opened and prefect_url(opened)) or is_exported:
+        from .serving.scoring.direct import score_directly
+
+        return score_directly(opened, name, named, _absolute(out), *options)
     with _flows_of(study, _TO_SCORE, changing=False) as root:
         from .flows import scoring
 
-        return scoring.score(root, named, _absolute(out), str(model), *options)
+        return scoring.score(root, named, _absolute(out), name, *options)
 
 
 def compare(

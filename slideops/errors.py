@@ -27,7 +27,8 @@ class InvalidCohortError(SlideopsError):
         self.validation = validation
 
     def __str__(self) -> str:
-        return f"Validation found {len(self.validation.problems)} problem(s), such as: {self.validation.problems[0]}"
+        first, *others = self.validation.problems
+        return f"Validation found {f'{len(others) + 1} problems, such as' if others else 'a problem'}: {first}"
 
     def __repr__(self) -> str:
         """Prefect logs this, which would otherwise hold every slide's facts on one line."""

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from slideops.training.fitting import join
 from slideops.training.stages import Stages
 
+from slideops.features import reading
 from slideops.features.store import Embedded
 from slideops.models.method import Case, Context
 from slideops.models.model import joined_prediction
@@ -20,6 +21,9 @@ from slideops.models.recipes import build_method, load_recipe
 from slideops.training.trial import Job, fit_trial
 
 RECIPE = load_recipe("default", {})
+# Today's feature files say more of a slide than that release knows.
+FACTS = reading.Facts
+reading.Facts = lambda **facts: FACTS(**{name: facts[name] for name in FACTS.__annotations__})
 
 for line in sys.stdin:
     task, started = json.loads(line), time.perf_counter()

@@ -10,20 +10,24 @@ import typer
 from ..utils.parallel import collect_less_often
 from ..version import VERSION
 from . import operations, serving, slides, training
+from .help import Command, Commands
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 
 def _panel(title: str, *commands: Callable[..., None]) -> None:
     for command in commands:
-        app.command(rich_help_panel=title)(command)
+        app.command(cls=Command, rich_help_panel=title)(command)
 
 
-_panel("Train", training.demo, training.init, training.validate, training.retrain)
-_panel("Evaluate", training.report, training.compare, training.reproduce)
-_panel("Serve", serving.score, serving.review, serving.models, serving.promote, serving.rollback, serving.export)
-_panel("Operate", operations.schedule, operations.ui, operations.doctor, operations.forget)
-_panel("Without a study", slides.inspect, slides.embed, slides.encoders)
+_panel("Train a model", training.demo, training.init, training.validate, training.retrain)
+_panel("Use it", serving.score, serving.review, serving.export)
+_panel("Evaluate it", training.report, training.compare, training.reproduce)
+_panel("Choose the model in service", serving.models, serving.promote, serving.rollback)
+_panel("Keep a study running", operations.schedule, operations.ui, operations.doctor, operations.forget)
+_panel("Work on slides without a study", slides.inspect, slides.embed, slides.encoders)
 
 
 def _show_version(asked: bool) -> None:
@@ -35,9 +39,19 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _about(
     context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the release and exit.")
+    ] = False,
 ) -> None:
-    """From a folder of slides and a table of diagnoses to a classifier that retrains itself."""
+    """Turn a folder of slides and a table of diagnoses into a model that retrains itself.
+
+    A study is the folder that holds the settings, data and models for one question. Add --help to any command.
+
+    slideops demo
+    slideops init study --slides lab/slides --labels lab/labels.csv
+    slideops retrain --study study
+    slideops score new --study study --out results
+    """
     if context.invoked_subcommand in (
         "demo",
         "retrain",

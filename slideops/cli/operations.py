@@ -13,11 +13,16 @@ from .terminal import HERE, SOME_FAILED, Json, StudyOption, terminal
 if TYPE_CHECKING:
     from ..forgetting.erasure import Erasure
 
-Port = Annotated[int, Option(min=1, max=65535, help="On this machine's loopback address.")]
+Port = Annotated[int, Option(min=1, max=65535, metavar="N", help="The port, which only this machine can reach.")]
 
 
 def schedule(study: StudyOption = HERE, port: Port = 4200) -> None:
-    """Retrain, and score the inbox, at the times in study.yaml, until Ctrl-C."""
+    """Retrain, and score new slides, at set times.
+
+    The times, and the folder in which new slides arrive, are under `schedule` in study.yaml. It runs until Ctrl-C.
+
+    slideops schedule --study study
+    """
     with terminal(study) as screen:
         try:
             api.schedule(study, port=port)
@@ -32,7 +37,12 @@ def forget(
     study: StudyOption = HERE,
     json: Json = False,
 ) -> None:
-    """Erase patients from every data version, the features, the results and the logs, for good."""
+    """Erase patients from a study for good.
+
+    They leave every version of the data, the features, the results and the logs. It shows what will go, and asks first.
+
+    slideops forget P0417 --study study
+    """
     with terminal(study, json) as screen:
 
         def confirm(erasure: "Erasure") -> bool:
@@ -47,7 +57,12 @@ def forget(
 
 
 def doctor(study: StudyOption = HERE, json: Json = False) -> None:
-    """Check this machine and each configured service, and say how to mend what is wrong."""
+    """Check this machine, and say how to mend what is wrong.
+
+    In a study, it also checks the settings, the lab's paths, and each server that the study names.
+
+    slideops doctor --study study
+    """
     with terminal(study, json) as screen:
         checks = api.doctor(study)
         screen.show(checks, wording.checked(checks))
@@ -55,6 +70,11 @@ def doctor(study: StudyOption = HERE, json: Json = False) -> None:
 
 
 def ui(study: StudyOption = HERE, port: Port = 5000) -> None:
-    """Open the MLflow UI on the study, until Ctrl-C."""
+    """Browse the study's training runs in MLflow.
+
+    It prints an address to open in your browser, and runs until Ctrl-C.
+
+    slideops ui --study study
+    """
     with terminal(study), suppress(KeyboardInterrupt):
         api.ui(study, port=port)

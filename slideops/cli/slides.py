@@ -14,7 +14,13 @@ Rgb = tuple[float, float, float]
 
 
 def encoders(json: Json = False) -> None:
-    """List the named encoders, with their terms, size, scale and cost on this machine."""
+    """List the foundation models that can be used by name.
+
+    An encoder is the network that turns a square of tissue into numbers. Each is shown with its licence, its size, and
+    its speed on this machine.
+
+    slideops encoders
+    """
     from ..features.listing import lines_of
 
     with terminal(as_json=json) as screen:
@@ -31,7 +37,12 @@ def inspect(
     ] = None,
     annotations: Annotations = None,
 ) -> None:
-    """Show each slide's size, scale, tissue and cells."""
+    """Show each slide's size, scale and amount of tissue.
+
+    A grid cell is one of the squares of 112 µm into which the tissue is divided.
+
+    slideops inspect lab/slides --overlay overlays
+    """
     with terminal(as_json=json) as screen:
         results = api.inspect(slides, mpp=mpp, overlay=overlay, annotations=annotations)
         screen.show(results, wording.inspected(results))
@@ -45,13 +56,16 @@ def embed(
         str, Option(metavar="NAME", help="One that `encoders` lists, a timm or hub name, or a folder.")
     ] = "resnet18.tv_in1k",
     weights: Annotated[Path | None, Option(metavar="FILE", help="Local weights for the encoder.")] = None,
-    mean: Annotated[Rgb | None, Option(metavar="R G B", help="With --std, how those weights take pixels.")] = None,
-    std: Annotated[Rgb | None, Option(metavar="R G B", help="From 0 to 1, as the mean is.")] = None,
+    mean: Annotated[
+        Rgb | None, Option(metavar="R G B", help="The mean colour that those weights expect, from 0 to 1.")
+    ] = None,
+    std: Annotated[Rgb | None, Option(metavar="R G B", help="Its standard deviation. Give both or neither.")] = None,
     cell_um: Annotated[
-        float | None, Option(metavar="N", help="The side of a cell, in microns. By default the encoder's own, or 112.")
+        float | None,
+        Option(metavar="N", help="The side of a grid cell, in microns. By default the encoder's own, or 112."),
     ] = None,
     mpp: Mpp = None,
-    precision: Annotated[str, Option(metavar="P", help="auto, fp32, fp16, bf16 or int8.")] = "auto",
+    precision: Annotated[str, Option(metavar="KIND", help="One of auto, fp32, fp16, bf16 or int8.")] = "auto",
     stages: Annotated[bool, Option("--stages", help="Add the means of a CNN's earlier stages.")] = False,
     study: Annotated[
         Path | None, Option(metavar="DIR", help="Embed this study's slides for its recipe instead.")
@@ -60,7 +74,14 @@ def embed(
         str | None, Option(metavar="K/N", help="With --study, take one share. SLURM's job arrays need none.")
     ] = None,
 ) -> None:
-    """Write each slide's features and coordinates to DIR/<slide_id>.h5, or embed a study ahead of its retrain."""
+    """Turn slides into files of features.
+
+    Each slide gets an HDF5 file, with the encoder's numbers for each grid cell and where it lies. Given a study in
+    place of slides, it does that study's embedding ahead of a retrain.
+
+    slideops embed lab/slides --out features --encoder uni2-h
+    slideops embed --study study --task 3/20
+    """
     with terminal(study) as screen:
         options: dict[str, Any] = {"encoder": encoder, "weights": weights, "cell_um": cell_um, "mpp": mpp}
         options |= {"precision": precision, "stages": stages, "mean": mean, "std": std}

@@ -22,7 +22,9 @@ from .screen import Screen
 SOME_FAILED, WRONG_REQUEST, BROKE, INTERRUPTED = 1, 2, 3, 130
 _LARGEST_LOG = 20_000_000
 
-StudyOption = Annotated[Path, Option("--study", metavar="DIR", help="The study's folder.")]
+StudyOption = Annotated[
+    Path, Option("--study", metavar="DIR", show_default=False, help="The study's folder, if not the current one.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else, on standard output.")]
 Mpp = Annotated[float | None, Option("--mpp", metavar="N", help="Microns per pixel, for slides that do not state it.")]
 Slides = Annotated[list[Path], Argument(metavar="SLIDE...", help="Slides, or folders of them.")]

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -12,11 +12,20 @@ from ..errors import InvalidCohortError
 from . import wording
 from .terminal import HERE, SOME_FAILED, Annotations, Json, Mpp, Out, StudyOption, terminal
 
-Column = Annotated[str | None, Option(metavar="C", help="Needed only where the table's headers leave doubt.")]
+_SOURCES, _COLUMNS, _LABELS = "Where the data are", "Columns, where the headers leave doubt", "What to predict"
 
 
-def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("slideops-demo")) -> None:
-    """Run the whole loop on a small synthetic cohort."""
+def _column(what: str, panel: str = _COLUMNS) -> Any:
+    return Option(metavar="NAME", rich_help_panel=panel, help=f"The column that holds {what}.")
+
+
+def demo(folder: Annotated[Path, Argument(metavar="DIR", help="The folder to make.")] = Path("slideops-demo")) -> None:
+    """Try it all on synthetic slides, in about two minutes.
+
+    It draws a small cohort of biopsies, trains a model on them, and scores slides that the model has not seen.
+
+    slideops demo
+    """
     with terminal() as screen:
         retrained, batch = api.demo(folder)
         screen.say(*wording.retrained(retrained), "", *batch.lines(), "")
@@ -32,47 +41,70 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("slideops-dem
 def init(
     study: Annotated[Path, Argument(help="The folder to make.")],
     slides: Annotated[
-        str | None, Option(metavar="FOLDER", help="The lab's slides, or an s3:// prefix. They are only ever read.")
+        str | None,
+        Option(metavar="FOLDER", rich_help_panel=_SOURCES, help="The slides, or an s3:// prefix. They are only read."),
     ] = None,
     labels: Annotated[
-        Path | None, Option(metavar="TABLE", help="CSV, TSV or xlsx. Without it, each class has its own folder.")
+        Path | None,
+        Option(
+            metavar="TABLE", rich_help_panel=_SOURCES, help="A CSV or xlsx file. Without it, each folder is a class."
+        ),
+    ] = None,
+    patients: Annotated[
+        Path | None, Option(metavar="TABLE", rich_help_panel=_SOURCES, help="A second table, with a row a patient.")
     ] = None,
     features: Annotated[
-        str | None, Option(metavar="FOLDER", help="In place of slides: an .h5, .npy or .pt file of features for each.")
+        str | None,
+        Option(
+            metavar="FOLDER", rich_help_panel=_SOURCES, help="In place of slides, an .h5, .npy or .pt file of each."
+        ),
     ] = None,
     from_study: Annotated[
-        Path | None, Option("--from", metavar="STUDY", help="Share this study's slides, features and split.")
+        Path | None,
+        Option("--from", metavar="STUDY", rich_help_panel=_SOURCES, help="Ask a new question of that study's slides."),
     ] = None,
     in_place: Annotated[
         bool | None,
-        Option("--in-place/--copy", help="Version the files' hashes, or copies. By default, by their size."),
+        Option(
+            "--in-place/--copy",
+            rich_help_panel=_SOURCES,
+            help="Leave the slides where they are, or keep copies. By default, only small cohorts are copied.",
+        ),
     ] = None,
-    patients: Annotated[Path | None, Option(metavar="TABLE", help="A second table, joined on the patient.")] = None,
+    slide_column: Annotated[str | None, _column("the slide's name")] = None,
+    label_column: Annotated[str | None, _column("what is to be predicted")] = None,
+    patient_column: Annotated[str | None, _column("the patient's id")] = None,
+    split_column: Annotated[str | None, _column("train, test or external")] = None,
+    one_slide_per_patient: Annotated[
+        bool, Option("--one-slide-per-patient", rich_help_panel=_COLUMNS, help="Each slide is of another patient.")
+    ] = False,
+    target: Annotated[
+        str | None,
+        Option(metavar="KIND", rich_help_panel=_LABELS, help="class (the default), ordinal, number or survival."),
+    ] = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B,C", rich_help_panel=_LABELS, help="The classes, from least to most severe.")
+    ] = None,
+    time_column: Annotated[str | None, _column("the length of follow-up, for survival", _LABELS)] = None,
+    event_column: Annotated[str | None, _column("yes or 1 if the event happened then", _LABELS)] = None,
     annotations: Annotations = None,
     mpp: Mpp = None,
-    slide_column: Column = None,
-    label_column: Column = None,
-    patient_column: Column = None,
-    split_column: Column = None,
-    classes: Annotated[str | None, Option(metavar="A,B,C", help="The classes, from least to most severe.")] = None,
-    target: Annotated[
-        str | None, Option(metavar="KIND", help="What to predict: class (the default), ordinal, number or survival.")
-    ] = None,
-    time_column: Annotated[str | None, Option(metavar="C", help="For survival: the length of follow-up.")] = None,
-    event_column: Annotated[
-        str | None, Option(metavar="C", help="For survival: whether the event happened then, as yes or no.")
-    ] = None,
     folds_by: Annotated[
-        str | None, Option(metavar="UNIT", help="What each fold keeps whole: patient (the default) or site.")
+        str | None, Option(metavar="UNIT", help="What cross-validation keeps whole: patient (the default) or site.")
     ] = None,
-    one_slide_per_patient: Annotated[
-        bool, Option("--one-slide-per-patient", help="No two slides share a patient.")
-    ] = False,
     encoder: Annotated[
-        str | None, Option(metavar="NAME", help="The default recipe's strong encoder. `slideops encoders` lists some.")
+        str | None, Option(metavar="NAME", help="A foundation model to use. `slideops encoders` lists them.")
     ] = None,
 ) -> None:
-    """Make a study that follows a lab's folder of slides and table of labels."""
+    """Make a study from a folder of slides and a table of labels.
+
+    The study goes on following both, so add new cases to them and run `slideops retrain`. Its settings are in
+    STUDY/study.yaml.
+
+    slideops init study --slides lab/slides --labels lab/labels.csv
+    slideops init grades --slides lab/slides --labels lab/labels.csv --target ordinal --classes NDBE,LGD,HGD
+    slideops init outcome --from study --time-column months --event-column died
+    """
     with terminal() as screen:
         settings = api.init(
             study,
@@ -100,7 +132,12 @@ def init(
 
 
 def validate(study: StudyOption = HERE, json: Json = False) -> None:
-    """Check the lab's table and slides, and name the bad rows."""
+    """Check the table and the slides, and name each bad row.
+
+    It changes nothing. `slideops retrain` makes the same checks, and stops if any fails.
+
+    slideops validate --study study
+    """
     with terminal(study, json) as screen:
         result = api.validate(study)
         screen.show(result, [*result.lines(), "No problems."] if result.ok else result.lines())
@@ -109,10 +146,16 @@ def validate(study: StudyOption = HERE, json: Json = False) -> None:
 
 def retrain(
     study: StudyOption = HERE,
-    recipe: Annotated[str | None, Option(metavar="NAME", help="By default, the one in study.yaml.")] = None,
+    recipe: Annotated[str | None, Option(metavar="NAME", help="The method, if not that of study.yaml.")] = None,
     json: Json = False,
 ) -> None:
-    """Validate, version, embed, search, register, promote."""
+    """Train a model on the data as they are now.
+
+    It checks the data, records them as a version, and searches for the best model. That model goes into service, as
+    the champion, only if it beats the present champion or, if it is the first, beats chance.
+
+    slideops retrain --study study
+    """
     with terminal(study, json) as screen:
         try:
             result = api.retrain(study, recipe=recipe)
@@ -128,7 +171,12 @@ def retrain(
 def reproduce(
     version: Annotated[str, Argument(help="A model version.")], study: StudyOption = HERE, json: Json = False
 ) -> None:
-    """Bring back a version's exact data, and train it again."""
+    """Train a version again, on exactly the data that it had.
+
+    The result is a new version, which is not put into service. It says how far the two differ.
+
+    slideops reproduce 1 --study study
+    """
     with terminal(study, json) as screen:
         result = api.reproduce(study, version)
         screen.show(result, wording.reproduced(result))
@@ -136,11 +184,18 @@ def reproduce(
 
 def report(
     out: Out,
-    version: Annotated[str | None, Argument(help="By default the champion or, with none, the newest.")] = None,
+    version: Annotated[
+        str | None, Argument(help="A model version. By default, the one in service or else the newest.")
+    ] = None,
     study: StudyOption = HERE,
     json: Json = False,
 ) -> None:
-    """Write what a paper needs: each case's prediction, the metrics, the figures and the methods."""
+    """Write the tables, figures and methods that a paper needs.
+
+    Each case's prediction comes from a fit that never saw its patient. The figures are SVG and PDF.
+
+    slideops report --study study --out paper
+    """
     with terminal(study, json) as screen:
         result = api.report(out, study=study, version=version)
         screen.show(result, result.lines())
@@ -148,12 +203,20 @@ def report(
 
 def compare(
     study: StudyOption = HERE,
-    recipe: Annotated[list[str] | None, Option(metavar="NAME", help="Repeat it for each. By default, all.")] = None,
-    quick: Annotated[bool, Option("--quick", help="Smaller networks and shorter training.")] = False,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Where to write the page.")] = None,
+    recipe: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A method to compare. Repeat it for each. By default, all.")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="Use smaller networks and shorter training.")] = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Where to write the page, if not in the study.")] = None,
     json: Json = False,
 ) -> None:
-    """Cross-validate the papers' methods and the default side by side."""
+    """Find out which method suits your data best.
+
+    It cross-validates each on the same patients, beside baselines that know nothing of the disease, and writes a page.
+    The model in service stays as it is. Without --quick, the methods that train a network take hours on a CPU.
+
+    slideops compare --study study --recipe default --recipe abmil --recipe transmil
+    """
     with terminal(study, json) as screen:
         result = api.compare(study, recipes=recipe or (), quick=quick, out=out)
         screen.show(result.recipes, result.lines())

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..utils.logging import grouped
+from ..utils.names import counted
 
 if TYPE_CHECKING:
     from ..cohort.settings import StudySettings
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from ..flows.retraining import Retrained
     from ..serving.promotion.decisions import Decision, VersionInfo
     from ..slides.inspection import Inspected
+
+_MEASURED_ON = ("In cross-validation", "On the held-out patients", "On the external patients")
 
 
 def assumptions(study: Path, settings: StudySettings) -> Iterator[str]:
@@ -44,8 +47,9 @@ def retrained(result: Retrained) -> Iterator[str]:
     from ..evaluation.metrics import in_words
 
     yield from grouped((slide, f"not used, as {why}") for slide, why in result.failed.items())
-    yield f"Data version {result.dataset_version}; {result.slides_embedded} slide(s) embedded."
-    for name, figures in (("Out of fold", result.cv), ("Held out", result.test), ("External", result.external)):
+    embedded = counted(result.slides_embedded, "slide")
+    yield f"The data are version {result.dataset_version}, with {embedded} newly embedded."
+    for name, figures in zip(_MEASURED_ON, (result.cv, result.test, result.external), strict=True):
         if figures and result.trained:
             yield f"{name}: {in_words(figures)}"
     yield from result.sites["findings"] if result.sites and result.trained else ()
@@ -78,15 +82,17 @@ def versions(infos: Sequence[VersionInfo]) -> Iterator[str]:
     if not infos:
         yield "No model yet. Run `slideops retrain`."
     for info in infos:
-        yield f"Version {info.version}{' (champion)' if info.champion else ''}, {info.created}"
+        yield f"Version {info.version}{' (the champion, in service)' if info.champion else ''}, {info.created}"
         if info.forgotten:
             yield "  it was trained on a patient who has since been forgotten"
         yield f"  recipe {info.recipe}, seed {info.seed}, data {info.dataset_version}, code {info.code_version}"
         yield f"  run {info.run_id}" + (f", model card {info.card}" if info.test else "")
-        yield f"  out of fold: {in_words(info.cv)}"
+        yield f"  cross-validation: {in_words(info.cv)}"
         yield from (f"  {finding}" for finding in (info.sites or {}).get("findings", ()))
         if info.test:
-            yield f"  held out: {in_words(info.test)} They had served {info.test['decisions_served']} decision(s)."
+            yield f"  held out: {in_words(info.test)}"
+            uses = counted(int(info.test["decisions_served"] or 0), "decision")
+            yield f"  by then, the held-out patients had been used in {uses} on promotion"
         if info.external:
             yield f"  external: {in_words(info.external)}"
         for made in info.decisions:
@@ -99,7 +105,8 @@ def inspected(slides: Sequence[Inspected]) -> Iterator[str]:
         note = f"; {slide.message}" if slide.message else ""
         yield (
             f"{slide.slide_id}: {slide.width:,} × {slide.height:,} px at {slide.mpp:.4g} µm/px, "
-            f"{slide.tissue_fraction:.1%} tissue, {slide.ink_fraction:.1%} ink, {slide.cells:,} cells{note}"
+            f"{slide.tissue_fraction:.1%} tissue, {slide.ink_fraction:.1%} ink, "
+            f"{counted(slide.cells, 'grid cell')}{note}"
         )
     yield from grouped((s.slide_id, f"{s.status}: {s.message}") for s in slides if s.status != "ok")
 
@@ -112,4 +119,4 @@ def checked(checks: Sequence[Check]) -> Iterator[str]:
 
 
 def _verdict(version: int, promoted: bool, reason: str) -> str:
-    return f"Version {version} {'is the champion' if promoted else 'is not promoted'}: {reason}."
+    return f"Version {version} {'is the champion, the model in service' if promoted else 'is not promoted'}: {reason}."

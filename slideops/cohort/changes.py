@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..models.targets.class_names import renaming
 from ..models.targets.target import Target
+from ..utils.names import counted
 from .dataset import Versioned
 
 _FEW = 2  # slides, which may always leave or be relabelled
@@ -50,7 +51,7 @@ class Changes:
         )
 
     def __str__(self) -> str:
-        told = [f"{self.added} slide(s) added", f"{self.relabelled} relabelled", f"{self.removed} removed"]
+        told = [f"{counted(self.added, 'slide')} added", f"{self.relabelled} relabelled", f"{self.removed} removed"]
         told += [f"{self.rescanned} changed in content"] if self.rescanned else []
         told += [f"the class {old!r} renamed {new!r}" for old, new in self.renamed.items()]
         return f"Since the last data version: {', '.join(told)}."

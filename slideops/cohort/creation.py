@@ -53,7 +53,7 @@ def create_study(folder: Path, table: TableSource, classes: Sequence[str], **sta
     target = wanted.target_for(labels)
     for note, count in all_rows.note[all_rows.note.str.startswith("has no label (")].value_counts().items():
         advice = " If that is a class, list it with the others in --classes." if target.classes else ""
-        log.warning(f"Each of {count} row(s) {note}.{advice}")
+        log.warning(f"{f'Each of {count} rows' if count > 1 else 'One row'} {note}.{advice}")
     faults = ((f"row {row.row}", target.fault_in(row.label)) for row in rows.itertuples())
     for line in grouped((row, fault) for row, fault in faults if fault)[:_MOST_FAULTS]:
         log.warning(f"Before a retrain can run, mend {line}.")

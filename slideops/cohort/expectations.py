@@ -10,7 +10,7 @@ import pandas as pd
 from great_expectations import expectations as expect
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
-from ..utils.names import name_key
+from ..utils.names import counted, name_key
 from .assemble import Cohort, Issue
 from .splits import EXTERNAL, TRAIN
 
@@ -40,27 +40,27 @@ def _checks(by_patient: bool) -> list[_Check]:
         _Check(
             single("splits_before"),
             lambda row: (
-                f"patient {row.patient_id} joins ids or slides that were on the {' and '.join(row.earlier_splits)} "
-                f"sides. Correct the id or, if it is one patient, write {_way_out(row.earlier_splits)} as its split"
+                f"patient {row.patient_id} joins ids or slides that were in the {' and '.join(row.earlier_splits)} "
+                f"sets. Correct the id or, if it is one patient, write {_way_out(row.earlier_splits)} as its split"
             ),
         ),
         _Check(
             single("splits_given"),
-            lambda row: f"patient {row.patient_id} is on more than one side of the split. Keep each patient on one",
+            lambda row: f"patient {row.patient_id} has rows with different splits. Keep each patient in one set",
         ),
         _Check(
             expect.ExpectColumnPairValuesToBeEqual(
                 column_A="split", column_B="assigned", ignore_row_if="either_value_is_missing"
             ),
             lambda row: (
-                f"patient {row.patient_id} is already on the {row.assigned} side, and cannot move to {row.split}. "
+                f"patient {row.patient_id} is already in the {row.assigned} set, and cannot move to {row.split}. "
                 "Correct or clear the row's split"
             ),
         ),
         _Check(
             expect.ExpectColumnValuesToBeBetween(column="training_patients", min_value=LEAST_TRAINING_PATIENTS),
             lambda row: (
-                f"its class '{row.label}' has {row.training_patients:.0f} patient(s) to train on, and needs "
+                f"its class '{row.label}' has {counted(int(row.training_patients), 'patient')} to train on, and needs "
                 f"{LEAST_TRAINING_PATIENTS}. Add patients, correct the label, or leave it blank"
             ),
         ),

@@ -15,7 +15,7 @@ from ..errors import SlideopsError
 from ..slides.slide import Slide
 from ..utils.files import atomic_write, remove, require_room, write_text
 from ..utils.logging import log, tracked
-from ..utils.names import readable
+from ..utils.names import counted, readable
 from .assemble import Cohort
 from .corrections import as_table
 from .dataset import (
@@ -47,7 +47,7 @@ def ingest(cohort: Cohort, study: Study) -> None:
     copies = {slide: _copy_of(slide, data / SLIDES) for slide in rows.slide if not in_place}
     stale = [slide for slide, copy in copies.items() if not _is_current(copy, file_index)]
     size = sum(slide.bytes for slide in stale)
-    require_room(data.parent, size, f"Versioning {len(stale)} slide(s)", "move the study to a larger disk")
+    require_room(data.parent, size, f"Versioning {counted(len(stale), 'slide')}", "move the study to a larger disk")
     notes = {
         s.annotations: data / ANNOTATIONS / f"{s.slide_id}{s.annotations.suffix}" for s in rows.slide if s.annotations
     }

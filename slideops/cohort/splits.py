@@ -10,6 +10,7 @@ from ..utils.names import name_key
 from .dataset import Versioned
 
 TRAIN, TEST, EXTERNAL = "train", "test", "external"
+SET_NAMES = {TRAIN: "training", TEST: "held-out", EXTERNAL: "external"}
 HELD_OUT = 0.2
 
 

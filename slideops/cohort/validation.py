@@ -6,9 +6,10 @@ import pandas as pd
 
 from ..slides.slide import BLURRED_BELOW, SlideInfo
 from ..utils.logging import grouped
+from ..utils.names import counted
 from .assemble import Cohort, Issue
 from .changes import Changes
-from .splits import EXTERNAL, TEST, TRAIN
+from .splits import EXTERNAL, SET_NAMES, TEST, TRAIN
 
 _BRIEF = 5
 INKED_ABOVE = 0.03  # of the slide; dark edges and folds stay below it
@@ -58,13 +59,15 @@ class Validation:
         classes = ", ".join(f"{count} {name}" for name, count in self.classes.items())
         lines = [str(self.changes)] if self.changes.earlier else []
         lines.append(f"{self.slides} slides from {self.patients} patients: {classes}".removesuffix(": ") + ".")
-        sides = [f"{side} {own['slides']} slides from {own['patients']} patients" for side, own in self.splits.items()]
-        lines.append(f"The split: {'; '.join(sides)}.")
+        for side, own in self.splits.items():
+            if own["slides"] or side != EXTERNAL:
+                size = f"{counted(own['slides'], 'slide')} from {counted(own['patients'], 'patient')}"
+                lines.append(f"The {SET_NAMES[side]} set has {size}.")
         leaving = [Issue(name, "the table has no usable row for it now") for name in self.leaving]
         sections = {
-            f"{len(leaving)} slide(s) of the last data version leave the study": leaving,
+            f"{counted(len(leaving), 'slide')} of the last data version will leave the study": leaving,
             "Not used": self.left_out,
-            "Used, but check": [Issue(None, note) for note in self.notes] + checks,
+            "Used, but worth a look": [Issue(None, note) for note in self.notes] + checks,
             "Problems": self.problems,
         }
         for heading, remarks in sections.items():

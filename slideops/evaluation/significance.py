@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from ..utils.names import metric_name
+from ..utils.names import counted, metric_name
 from .metrics import Floats, Predictions, Verdict
 
 CHANCE_P = 0.01
@@ -50,7 +50,9 @@ def beats_champion(paired: Paired, errors: Callable[[Predictions], Floats], meas
     patients = paired.challenger.patients
     count = len(set(patients))
     if count < FEWEST_PATIENTS:
-        return Verdict(paired.outdated, f"{count} patient(s) are too few to tell two models apart", {"patients": count})
+        return Verdict(
+            paired.outdated, f"{counted(count, 'patient')} cannot tell two models apart", {"patients": count}
+        )
     ours, theirs = errors(paired.challenger), errors(paired.champion)
     gains = theirs - ours
     evidence = {"patients": count, "error": ours.mean(), "champion_error": theirs.mean(), "gain": gains.mean()}

@@ -21,6 +21,7 @@ from ..services.registry import SITES, Registry
 from ..training.plan import Plan, store_for
 from ..training.trial import Job
 from ..utils.files import remove
+from ..utils.names import counted
 from .screening import settle_screening
 
 
@@ -45,7 +46,7 @@ def embed(study: Study, dataset: Dataset, plan: Plan, cluster: Cluster, whole: b
     if whole and (lost := [result for result in results if isinstance(result.error, LostSlideError)]):
         names = "\n".join(f"  {result.slide.slide_id} ({result.slide.path.name}): {result.error}" for result in lost)
         raise SlideopsError(
-            f"{len(lost)} slide(s) of data version {dataset.version} are needed and cannot be had, nor can stored "
+            f"Data version {dataset.version} needs {counted(len(lost), 'slide')} that cannot be had, nor can stored "
             f"features stand in. Put these back as they were:\n{names}"
         )
     failed = {result.slide.slide_id: str(result.error) for result in results if result.error}

@@ -11,6 +11,7 @@ from ..serving.scoring.sources import regions_for, score_entries, score_sources
 from ..serving.summary import Summary
 from ..slides.discovery import with_annotations
 from ..utils.logging import log
+from ..utils.names import counted
 from .steps import publish, step, study_flow
 
 
@@ -47,7 +48,9 @@ def score_inbox(folder: Path) -> None:
         inbox.close(batch, failed)
         failures += len(failed)
     if failures:
-        raise SlideopsError(f"{failures} slide(s) could not be scored. See the newest folder in {inbox.results}.")
+        raise SlideopsError(
+            f"{counted(failures, 'slide')} could not be scored. See the newest folder in {inbox.results}."
+        )
 
 
 def _score_arrivals(study: Study, model: RegisteredModel, batch: Arrivals) -> list[str]:

@@ -22,7 +22,7 @@ from ..services.addresses import prefect_url
 from ..services.registry import Registry
 from ..serving.promotion.decisions import deciding
 from ..utils.files import remove
-from ..utils.names import patient_key
+from ..utils.names import counted, patient_key
 from .derived import erase_features, erase_logs, erase_working_files
 from .registered import Trained
 from .results import Results
@@ -43,8 +43,10 @@ class Erasure:
 
     def lines(self) -> list[str]:
         studies = ", ".join(map(str, self.studies))
-        lines = [f"Forgetting {self.patients} patient(s), with {self.slides} slide(s), in {studies}:"]
-        lines.append(f"  {self.data_versions} data version(s) are rewritten without them, in the cache and the remote.")
+        lines = [f"Forgetting {counted(self.patients, 'patient')}, with {counted(self.slides, 'slide')}, in {studies}:"]
+        lines.append(
+            f"  {counted(self.data_versions, 'data version')} will be rewritten without them, here and remotely."
+        )
         lines.append("  Their features are deleted, and so is every line of the logs that names them.")
         lines += [f"  Their rows and pictures are removed from {folder}, with its report." for folder in self.results]
         if self.models:

@@ -16,6 +16,7 @@ from ..cohort.study import Study
 from ..errors import SlideopsError
 from ..utils import s3
 from ..utils.logging import log
+from ..utils.names import counted
 from ..utils.parallel import prefetch
 from .addresses import ray_address
 from .file_staging import FileStager, Portable, Staged
@@ -88,7 +89,7 @@ class Cluster:
             done[where] += len(results)
             yield from results
         for where, count in done.items():
-            log.info(f"{count} slide(s) ran on {where}.")
+            log.info(f"{counted(count, 'slide')} ran on {where}.")
 
 
 def working_nodes(nodes: Sequence[dict[str, float]]) -> list[dict[str, float]]:

@@ -13,7 +13,7 @@ import pandas as pd
 from ..evaluation.intervals import Interval
 from ..evaluation.metrics import Metrics, in_words
 from ..utils.logging import grouped
-from ..utils.names import patient_key
+from ..utils.names import counted, patient_key
 from .records import PREDICTIONS, Record, predictions_in, read_records
 from .registered_model import RegisteredModel
 
@@ -55,7 +55,9 @@ class Summary:
     def lines(self) -> list[str]:
         counts = ", ".join(f"{count} {status}" for status, count in self.statuses.items())
         lines = grouped(self.failures.items())
-        lines.append(f"{sum(self.statuses.values())} slides, with model version {self.model_version}: {counts}.")
+        lines.append(
+            f"{counted(sum(self.statuses.values()), 'slide')}, with model version {self.model_version}: {counts}."
+        )
         lines += [self.drift.message] if self.drift else []
         return lines + ([f"Against the labels: {in_words(self.metrics)}"] if self.metrics else [])
 
@@ -76,7 +78,7 @@ def summarise(
         unnamed = any(record.label and not record.patient_id for record in records)
         caveats = {
             str(metrics["note"]): True,
-            f"{len(labelled) - len(known)} labelled case(s) could not be scored, and are left out.": labelled != known,
+            f"This leaves out {counted(len(labelled) - len(known), 'labelled case')} with no score.": labelled != known,
             "Only the model's own study can tell whom it trained on, so they may be among these.": not told_apart,
             "Some slides name no patient, and may be of patients that it trained on.": unnamed,
         }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import SlideopsError
 from ..utils.logging import log
-from ..utils.names import readable
+from ..utils.names import counted, readable
 from .dicom import dicom_slides, is_dicom, is_preview
 from .naming import (
     ANNOTATIONS,
@@ -98,7 +98,8 @@ def slides_in(sources: Sequence[Path], mpp: float | None, features: bool = False
     require_some(found, ", ".join(map(str, sources)), features)
     if found.others:
         names = ", ".join(file.name for file in found.others[:5])
-        log.info(f"Passing over {len(found.others)} file(s) that are not slides, such as {names}")
+        others = counted(len(found.others), "file that is no slide", "files that are not slides")
+        log.info(f"Passing over {others}, such as {names}")
     return [replace(slide, default_mpp=mpp) for slide in told_apart(found.slides)]
 
 

@@ -12,6 +12,7 @@ from ..services.cluster import Cluster
 from ..utils.files import atomic_write
 from ..utils.hashing import digest_of
 from ..utils.logging import advance
+from ..utils.names import counted
 from ..utils.parallel import usable_cores
 from ..version import code_version
 from .final_model import FinalModel
@@ -41,7 +42,7 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
         for rank, index in enumerate(ranking, 1):
             run.log_trial(names[index], job, trials[index], shared, rank, weights.get(index, 0))
     joined = "; ".join(f"{names[index]} ({weight:.0%})" for index, weight in weights.items())
-    run.note(f"The {len(trials)} trial(s) were ranked by {RANKED_BY}. The model joins: {joined}.")
+    run.note(f"The search ranked {counted(len(trials), 'trial')} by {RANKED_BY}. The model joins: {joined}.")
     best = trials[next(iter(final.ensemble))]
     # A class's name need not be one that MLflow takes for a metric.
     errors = {f"cv_{name}": value for name, value in final.calibration_errors().items() if "/" not in name}

@@ -42,7 +42,7 @@ def test_init_orders_only_names_that_are_surely_known(lab, tmp_path, labels, ord
 def test_the_user_gives_the_order_and_nd_is_then_a_class(lab, tmp_path):
     relabel(lab / "labels.csv", ["ND", "dysplastic"])
     init = ["init", "--slides", lab / "slides", "--labels", lab / "labels.csv"]
-    assert "Each of 6 row(s) has no label ('ND')" in run(*init, tmp_path / "unsaid").stderr
+    assert "Each of 6 rows has no label ('ND')" in run(*init, tmp_path / "unsaid").stderr
     assert "'dysplastic'. Add them" in run(*init, tmp_path / "short", "--classes", "ND,dysplasia", status=2).stderr
     assert "most severe: ND, dysplastic" in run(*init, tmp_path / "study", "--classes", "ND, dysplastic").stdout
     assert api.validate(tmp_path / "study").classes == {"ND": 6, "dysplastic": 6}

@@ -57,7 +57,7 @@ def test_a_table_that_is_cut_short_stops_a_scheduled_run_and_is_told_to_a_person
     assert (study / "data.dvc").read_text() == pointer
     result = api.validate(study)
     assert result.ok
-    assert "16 slide(s) of the last data version leave the study:" in result.lines()
+    assert "16 slides of the last data version will leave the study:" in result.lines()
 
 
 @pytest.mark.parametrize("changed", ["annotation", "slide"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import typer.main
 import yaml
+from typer.testing import CliRunner
 
 from slideops.cli.main import app
 from slideops.cohort.settings import StudySettings
@@ -65,3 +66,14 @@ def test_every_source_file_named_exists(page):
     ]
     named = re.findall(r"`([\w/]+\.py)`", page.read_text())
     assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_plain_help_with_examples_that_parse(name):
+    shown = CliRunner().invoke(app, [name, "--help"]).output
+    assert not re.search(r"<\w|[{}]|None", shown)
+    examples = shown.partition("Examples:\n")[2].splitlines()
+    assert examples
+    for example in examples:
+        _, verb, *words = shlex.split(example)
+        assert COMMANDS[verb].make_context(verb, words).info_name == name

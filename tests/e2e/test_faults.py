@@ -252,7 +252,7 @@ def test_a_lost_node_only_slows_a_run(lab, tmp_path, s3, shared_prefect, work):
         command.wait_until(lambda: at_work(worker))
         worker.destroy()
         assert command.finish() == 0, command.output
-    assert "30 slide(s) embedded" in command.output
+    assert "30 slides newly embedded" in command.output
     assert "Version 1 is the champion" in command.output
     Witness(study).check_finished()
 

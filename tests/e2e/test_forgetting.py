@@ -53,7 +53,7 @@ def test_a_forgotten_patient_leaves_no_trace_and_is_not_taken_in_again(tmp_path,
     declined = subprocess.run(
         [SLIDEOPS, "forget", PATIENT, "--study", study], stdin=terminal, capture_output=True, text=True, check=True
     )
-    assert ("2 data version(s)" in declined.stderr, declined.stdout) == (True, "Nothing was erased.\n")
+    assert ("2 data versions" in declined.stderr, declined.stdout) == (True, "Nothing was erased.\n")
     assert holding(needles[2:3], remote)
 
     run("forget", "müller 88412", "--study", study, stdin=subprocess.DEVNULL)
@@ -64,7 +64,7 @@ def test_a_forgotten_patient_leaves_no_trace_and_is_not_taken_in_again(tmp_path,
 
     after = run("retrain", "--study", study)
     assert "Version 3 is the champion: version 2 was trained on a patient who has been forgotten" in after.stdout
-    assert ("0 slide(s) embedded" in after.stdout, "has been forgotten, and should" in after.stderr) == (True, True)
+    assert ("0 slides newly embedded" in after.stdout, "has been forgotten, and should" in after.stderr) == (True, True)
     assert holding(needles, study, remote, out) == []
     with pytest.raises(SlideopsError, match="has been forgotten"):
         api.rollback(study)

@@ -76,7 +76,7 @@ def test_the_tutorial_gives_a_good_champion(followed):
     second, first = api.models(followed.study)
     assert first.champion
     assert min(first.cv["auroc"], second.cv["auroc"]) >= 0.93
-    assert f"{followed.late} slide(s) embedded" in followed.said["retrain"][1]
+    assert f"{followed.late} slides newly embedded" in followed.said["retrain"][1]
     assert "No baseline comes near" in followed.said["compare"][0]
     truth = {row["slide_id"]: row["label"] for row in read_csv(followed.root / "new.csv")}
     rows = read_csv(followed.root / "results/predictions.csv")

@@ -63,5 +63,5 @@ def test_a_job_array_embeds_and_a_ray_allocation_retrains(lab, tmp_path):
             said = {file.stem: file.read_text() for file in folder.glob("*.out")}
             assert status == 0, (said, slurm.output)
     assert ["6 of 6 slides" in said[f"array-{task}"] for task in (1, 2)] == [True, True]
-    assert "0 slide(s) embedded" in said["ray"]
+    assert "0 slides newly embedded" in said["ray"]
     assert [version["version"] for version in run_json("models", "--study", study)] == [1]

@@ -25,7 +25,7 @@ def swapped(label):
 def test_more_cases_bring_a_better_champion_and_a_spoilt_batch_does_not(quick):
     add_features(quick.lab, range(60, 160), shift=1.5)
     grown = run("retrain", "--study", quick.study)
-    assert grown.stderr.startswith("Since the last data version: 100 slide(s) added, 0 relabelled, 0 removed.")
+    assert grown.stderr.startswith("Since the last data version: 100 slides added, 0 relabelled, 0 removed.")
     assert "Version 2 is the champion: it beats the champion: its Brier score" in grown.stdout
     assert "on 160 patients" in grown.stdout
 
@@ -47,20 +47,20 @@ def test_swapped_labels_stop_a_schedule_and_restoring_them_restores_the_champion
     relabel(quick.table, lambda _, label: swapped(label))
     restored = api.retrain(quick.study)
     assert (restored.trained, restored.promoted, restored.model_version) == (False, True, 1)
-    assert "version 2 was trained on 48 label(s) that have since been changed" in restored.reason
+    assert "version 2 was trained on 48 labels that have since been changed" in restored.reason
 
 
 def test_a_champion_that_rests_on_a_corrected_or_withdrawn_case_is_replaced(quick):
     first, second, *_ = (row for row in read_csv(quick.study / "data/labels.csv") if row["split"] == "train")
     change_row(quick.table, first["slide_id"], label=swapped(first["label"]))
     corrected = api.retrain(quick.study)
-    assert (corrected.promoted, "1 label(s) that have since been changed" in corrected.reason) == (True, True)
+    assert (corrected.promoted, "1 label that has since been changed" in corrected.reason) == (True, True)
     assert "have since been changed" in api.promote(quick.study, 1).reason
     assert quick.registry.champion_number() == 2
 
     write_csv(quick.table, [row for row in read_csv(quick.table) if row["slide_id"] != second["slide_id"]])
     withdrawn = api.retrain(quick.study)
-    assert (withdrawn.promoted, "1 slide(s) that have since left" in withdrawn.reason) == (True, True)
+    assert (withdrawn.promoted, "1 slide since removed" in withdrawn.reason) == (True, True)
 
 
 def test_a_renamed_class_is_recognised_and_a_new_question_is_sent_elsewhere(quick):

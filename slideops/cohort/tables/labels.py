@@ -55,7 +55,7 @@ def labels_in(tables: Tables, stated: TargetSettings) -> pd.DataFrame:
         if len(splits) > 1:
             raise SlideopsError(
                 f"{slides.name}, row {number}: the tables put patient {patient} in both "
-                f"{' and '.join(splits)}. Keep each patient on one side."
+                f"{' and '.join(splits)}. Keep each patient in one set."
             )
         note = _note(slide, patient, said, labels, needs_join=tables.patients is not None)
         label = labels[0] if len(labels) == 1 else ""

@@ -9,7 +9,7 @@ from ...errors import SlideopsError
 from ...slides.slide import Slide
 from ...utils.files import write_text
 from ...utils.logging import log
-from ...utils.names import patient_key
+from ...utils.names import counted, patient_key
 from ..dataset import FEATURE_KIND, SLIDES, Versioned, stored_slides
 from ..study import Study
 from ..tables.matching import folders_in, match_slides
@@ -58,5 +58,5 @@ def _recovered(study: Study, version: str, names: set[str]) -> dict[str, Slide]:
     try:
         export_slides(study, version, names, folder)
     except SlideopsError as error:
-        log.warning(f"{len(names)} archived slide(s) could not be brought back. {error}")
+        log.warning(f"{counted(len(names), 'archived slide')} could not be brought back. {error}")
     return {slide.slide_id: slide for slide in stored_slides(folder)}

@@ -27,6 +27,7 @@ from dvc_objects.errors import ObjectFormatError
 from ...errors import SlideopsError
 from ...utils.files import atomic_write, flush, remove
 from ...utils.logging import log
+from ...utils.names import counted
 from ..dataset import SLIDES
 from ..study import Study
 from .forgotten import rewritten
@@ -155,7 +156,7 @@ class Cache:
     def _lost(self, version: str, oids: set[str]) -> str:
         names = sorted(str(name) for name, oid in self.files(version).items() if oid in oids)
         return (
-            f"Data version {version} is not whole: {len(names)} file(s) are missing or damaged, with no good copy in "
+            f"Data version {version} is not whole: there is no good copy of {counted(len(names), 'file')} in "
             f"the DVC cache or remote: {', '.join(names[:10])}. Restore .dvc/cache or the remote from a backup."
         )
 
@@ -169,7 +170,7 @@ class Cache:
 
     def _push(self, oids: set[str], remote: Any) -> set[str]:
         if failed := oids - self._copy(oids, self._objects, remote):
-            raise SlideopsError(f"{len(failed)} file(s) did not arrive")
+            raise SlideopsError(f"{counted(len(failed), 'file')} did not arrive")
         return oids
 
     def _copy(self, oids: set[str], source: Any, target: Any) -> set[str]:

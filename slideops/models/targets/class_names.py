@@ -72,7 +72,9 @@ def order_to_state(labels: Sequence[str], stated: Sequence[str]) -> Sequence[str
     if len(set(map(label_key, stated)) - {""}) < len(stated):
         raise SlideopsError("--classes must name each class once, with commas between them.")
     if stated and (unlisted := sorted(set(labels) - set(stated))):
-        raise SlideopsError(f"The table also has the label(s) {', '.join(map(repr, unlisted))}. Add them to --classes.")
+        raise SlideopsError(
+            f"The table also has these labels: {', '.join(map(repr, unlisted))}. Add them to --classes."
+        )
     return stated or known_order(labels) or ()
 
 

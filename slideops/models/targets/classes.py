@@ -12,7 +12,7 @@ from ...errors import SlideopsError
 from ...evaluation import intervals, metrics
 from ...evaluation.calibration import Calibration, balanced_fit, offsets_for
 from ...evaluation.metrics import Floats, Integers, Labels, Predictions, Scores, Verdict
-from ...utils.names import respelled
+from ...utils.names import counted, respelled
 from .class_names import arrange_classes, classes_of, doubts_about_order, order_to_state, why_not_classes
 from .target import Shown, Target, TargetSettings, Wording
 
@@ -203,7 +203,11 @@ class Classes(Target):
 
     def caveat(self, predictions: Predictions) -> str:
         unanswered = int(predictions.confusion()[:, -1].sum())
-        wrong = f"{unanswered} case(s) got no answer among these classes, and count as wrong." if unanswered else ""
+        wrong = (
+            f"{counted(unanswered, 'case')} got no answer among these classes, which counts as wrong."
+            if unanswered
+            else ""
+        )
         return f"{metrics.why_undefined(predictions)} {wrong}".strip()
 
     def wrongness(self, predictions: Predictions) -> Floats:

@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from ...errors import SlideopsError
 from ...evaluation.metrics import Floats, Labels, Predictions, Scores, Verdict
-from ...utils.names import says_nothing
+from ...utils.names import counted, says_nothing
 from .target import Shown, Target, TargetSettings
 
 FEWEST_TELLING = 10  # cases, or events: with fewer, some folds would have nothing to learn or to measure
@@ -76,7 +76,7 @@ class Quantity(Target):
 
     def caveat(self, predictions: Predictions) -> str:
         unanswered = int(np.isnan(predictions.calls).sum())
-        return f"{unanswered} case(s) got no answer, and count as given the usual one." if unanswered else ""
+        return f"{counted(unanswered, 'case')} got no answer, which counts as the usual one." if unanswered else ""
 
     def beats_chance(self, predictions: Predictions, source: str) -> Verdict:
         from ...evaluation.significance import rises_with

@@ -166,8 +166,8 @@ class Survival(Quantity):
             call="Risk",
             gives="a risk, which is the logarithm of its hazard over that of a typical training patient",
             training="The loss was the likelihood of a model of proportional hazards {cox}, with the Nelson–Aalen "
-            "estimate from the training folds as its baseline. A Cox model of the out-of-fold scores scaled the risks to log "
-            "hazard ratios, which were centred on the training patients.",
+            "estimate from the training folds as its baseline. A Cox model of the out-of-fold scores made the risks "
+            "log hazard ratios, centred on the training patients.",
             metrics="We report Harrell's c-index {harrell}. Kaplan–Meier curves {kaplan} and the log-rank test compare "
             "the patients with a risk above 0 with the rest.",
             typing="A time, such as 14.5; add + if free of the event then",

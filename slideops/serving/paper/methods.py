@@ -8,16 +8,15 @@ from typing import Any
 
 import yaml
 
-from ...cohort.splits import EXTERNAL, TEST, TRAIN
+from ...cohort.splits import EXTERNAL, SET_NAMES, TEST, TRAIN
 from ...cohort.study import Study
 from ...features.settings import Moments, View
 from ...models.recipes import METHODS, Recipe
 from ...models.targets.target import stored_target
-from ...utils.names import in_a_list
+from ...utils.names import counted, in_a_list
 from ..promotion.results import Results
 
 _SOURCES = yaml.safe_load(Path(__file__).with_name("sources.yaml").read_bytes())
-_SIDES = {TRAIN: "training set", TEST: "held-out set", EXTERNAL: "external set"}
 _TRIVIAL = {"head", "final_fit", "chunk"}
 
 
@@ -50,11 +49,11 @@ def _data(study: Study, results: Results) -> Iterator[str]:
         if results.plan["by_patient"]
         else "Each slide was one case."
     )
-    for side in (side for side in _SIDES if side in results.measured):
+    for side in (side for side in SET_NAMES if side in results.measured):
         part = results.measured[side]
         counts = ", ".join(f"{count} {name}" for name, count in part.counts.items())
-        sites = f" at {count} site{'s' if count > 1 else ''}" if (count := len(set(part.sites) - {""})) else ""
-        yield f"The {_SIDES[side]} had {part.cases} cases from {part.patients} patients{sites}" + (
+        sites = f" at {counted(count, 'site')}" if (count := len(set(part.sites) - {""})) else ""
+        yield f"The {SET_NAMES[side]} set had {part.cases} cases from {part.patients} patients{sites}" + (
             f" ({counts})." if counts else "."
         )
     yield "No patient was in more than one set."

@@ -12,6 +12,7 @@ from ...models.recipes import METHODS
 from ...models.targets.class_names import renaming
 from ...models.targets.target import Target
 from ...services.registry import Registry
+from ...utils.names import counted
 from ..records import Record
 from ..registered_model import RegisteredModel
 from ..training_patients import TrainingPatients
@@ -64,8 +65,8 @@ class Candidate:
         """It completes "version 3 …", and is empty for a version that rests on nothing which has been overruled."""
         withdrawn = {
             "a patient who has been forgotten": self.forgotten,
-            f"{self._relabelled} label(s) that have since been changed": self._relabelled,
-            f"{self._removed} slide(s) that have since left the study or changed": self._removed > 0,
+            f"{counted(self._relabelled, 'label that has', 'labels that have')} since been changed": self._relabelled,
+            f"{counted(self._removed, 'slide')} since removed or rescanned": self._removed > 0,
         }
         if causes := [cause for cause, holds in withdrawn.items() if holds]:
             return f"was trained on {' and '.join(causes)}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...cohort.dataset import Entry
 from ...models.targets.target import Target
-from ...utils.names import patient_key
+from ...utils.names import counted, patient_key
 from ..records import Record
 from ..registered_model import RegisteredModel
 
@@ -42,5 +42,7 @@ def _joined(slides: Sequence[Record], target: Target) -> Record:
     # A slide that failed or is in doubt could hide another answer.
     in_doubt = sum(slide.status in ("error", "review") for slide in slides)
     if deciding.status == "ok" and in_doubt and not target.is_most_severe(deciding.prediction):
-        deciding = replace(deciding, status="review", message=f"{in_doubt} other slide(s) failed or need review")
+        deciding = replace(
+            deciding, status="review", message=f"{counted(in_doubt, 'other slide')} failed or left doubt"
+        )
     return replace(deciding, label=label, in_training=any(slide.in_training for slide in slides))

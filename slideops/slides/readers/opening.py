@@ -8,6 +8,7 @@ import openslide
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
 from ...errors import SlideError
+from ...utils.names import counted
 from ..naming import UNREADABLE, is_feature_name
 from .base import EXPORT, Box, Level, Pixels, Reader, refuse_oversized, shrunk
 from .czi import CziReader
@@ -71,7 +72,9 @@ def _open_tiff(path: Path, is_aperio: bool) -> Reader:
     if page.parent.byteorder == ">" and page.bitspersample > 8 and repacked:
         raise SlideError(f"its deep samples are big-endian and packed, which writers do in different ways. {EXPORT}")
     if page.bitspersample < 8 and page.photometric != PHOTOMETRIC.PALETTE:
-        raise SlideError(f"it is not a brightfield slide: it has {page.bitspersample} bit(s) a pixel, like a mask")
+        raise SlideError(
+            f"it is not a brightfield slide: it has {counted(page.bitspersample, 'bit')} a pixel, like a mask"
+        )
     ycbcr_jpeg = ycbcr and page.compression == COMPRESSION.JPEG and page.planarconfig == PLANARCONFIG.CONTIG
     plain_colour = ycbcr_jpeg or page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE)
     if (plain_colour and page.tags.valueof("Orientation", 1) == 1) or (

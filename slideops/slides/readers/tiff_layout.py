@@ -8,6 +8,7 @@ import numpy as np
 from tifffile import FILETYPE, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from ...errors import SlideError
+from ...utils.names import counted
 from ..naming import NOT_THE_TISSUE
 from .base import CUT_SHORT, EXPORT, channels_error, separate_images_error
 from .tiff_metadata import ome_pixels, stated_mpp
@@ -40,7 +41,7 @@ def layout_of(tiff: TiffFile) -> TiffLayout:
     reductions = [own for own in reductions if len(own) == len(main) and (own in main.levels or own.keyframe.is_tiled)]
     reductions = [own for own in reductions if not tiff.is_svs or all(own.keyframe.databytecounts)]
     levels = [main, *sorted(reductions, key=lambda own: -own.keyframe.imagewidth)]
-    note = f"{len(unnamed)} small image(s) in it are taken for overviews" if unnamed else ""
+    note = f"{counted(len(unnamed), 'small image')} in it taken for an overview" if unnamed else ""
     return TiffLayout([_focal_planes(level, base) for level in levels], note)
 
 
