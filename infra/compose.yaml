@@ -1,4 +1,4 @@
-# Every service on one machine. docs/operations.md says how to fill infra/.env: no secret has a default.
+# Every service on one machine. docs/clusters.md says how to fill infra/.env: no secret has a default.
 name: slideops
 
 x-slideops: &slideops

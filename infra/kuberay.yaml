@@ -1,4 +1,4 @@
-# A Ray cluster with GPU workers, for the KubeRay operator. docs/operations.md says what to create first.
+# A Ray cluster with GPU workers, for the KubeRay operator. docs/clusters.md says what to create first.
 # slideops runs in the head, which alone mounts the study and the lab. Workers get their work through S3.
 apiVersion: ray.io/v1
 kind: RayCluster

@@ -2,7 +2,7 @@
 # `quick` holds what `compare --quick` changes, and `with_one_encoder` what changes when a study names its own encoder.
 # `with_strong_encoder` is what changes when it sets `strong_encoder`, whose view is added with the size `strong`.
 # Only a recipe that has `with_imported_features` can learn from features that a lab brings.
-# docs/methods.md gives the reasons.
+# docs/reference/methods.md gives the reasons.
 
 default:
   description: Grid attention and plain pooling on frozen features at three scales, searched and joined

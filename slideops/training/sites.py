@@ -30,14 +30,14 @@ def check_sites(
         return None
     of_the_site = _about_the_site_alone(plan, final)
     other = "patient" if plan.folds_by == "site" else "site"
+    members = [final.trials[index].params for index in final.ensemble]
     try:
         refolded = replace(job, folds=plan.folds(job.cases, other))
+        trials = search(refolded, members, folder / digest_of(code_version(), other), cluster, whole=True)
+        both = {plan.folds_by: final.predictions, other: FinalModel.of(refolded, trials, len(trials)).predictions}
     except SlideopsError as error:
-        findings = [f"There are no figures with each site kept whole: {error}.", *of_the_site]
-        return {"by_patient": job.target.metrics(final.predictions), "by_site": None, "findings": findings}
-    members = [final.trials[index].params for index in final.ensemble]
-    trials = search(refolded, members, folder / digest_of(code_version(), other), cluster, whole=True)
-    both = {plan.folds_by: final.predictions, other: FinalModel.of(refolded, trials, len(trials)).predictions}
+        findings = [f"There are no figures with folds by {other}: {str(error).removesuffix('.')}.", *of_the_site]
+        return {f"by_{plan.folds_by}": job.target.metrics(final.predictions), f"by_{other}": None, "findings": findings}
     run.log_text(REFOLDED, predictions_table(job.target, both[other], job.cases, marker, fold=refolded.folds))
     return refolded_figures(job.target, both["patient"], both["site"], of_the_site)
 

@@ -15,7 +15,7 @@ from slideops.features.settings import FeatureSettings
 from slideops.models.recipes import Recipe, load_recipe
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*.md")])
 COMMANDS = typer.main.get_command(app).commands
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -50,7 +50,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_reference_has_every_command_option_and_setting():
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = "".join((ROOT / f"docs/reference/{name}.md").read_text() for name in ("commands", "settings"))
     for name, command in COMMANDS.items():
         [row] = [row for row in reference.split("###")[0].splitlines() if re.match(rf"\| `{name}\b", row)]
         options = {option for parameter in command.params for option in parameter.opts if option.startswith("--")}

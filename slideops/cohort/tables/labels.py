@@ -11,7 +11,7 @@ import pandas as pd
 from ...errors import SlideopsError
 from ...models.targets.target import Cells, Target, TargetSettings
 from ...utils.names import FORMULA_ERROR, commonest, name_key
-from .columns import EVENT, LABEL, MPP, PATIENT, SITE, SLIDE, SPLIT, Role, TableSource, listed
+from .columns import LABEL, MPP, PATIENT, SITE, SLIDE, SPLIT, Role, TableSource, listed
 from .headers import Tables
 from .sheet import Sheet, read_sheet
 from .values import parse_mpp, parse_split
@@ -75,10 +75,12 @@ def read_batch_table(path: Path, usual: TableSource, target: Target) -> pd.DataF
         free = [name for name in sheet.columns if name not in taken]
         return role.find(free, sheet.name, named) or role.find(free, sheet.name)
 
-    label_column = column(LABEL, usual.label_column)
-    slide_column = column(SLIDE, usual.slide_column, label_column) or SLIDE.require(sheet.columns, sheet.name)
+    wanted = usual.label_columns or target.usual_columns
+    named = [found for name in wanted if (found := LABEL.find(sheet.columns, sheet.name, name))]
+    if len(named) < len(wanted):  # a column that merely looks like a label holds classes, if anything
+        named = [found] if target.classes and (found := column(LABEL, None)) else []
+    slide_column = column(SLIDE, usual.slide_column, *named) or SLIDE.require(sheet.columns, sheet.name)
     patients = _patients(sheet, column(PATIENT, usual.patient_column))
-    named = [name for name in (label_column, column(EVENT, usual.event_column)) if name]
     cells = _label_cells(sheet, named)
     label_of = target.read_labels(named, cells, target.classes) if named else dict.fromkeys(cells, "")
     for number, own in zip(sheet.numbers, cells, strict=True):
@@ -90,7 +92,7 @@ def read_batch_table(path: Path, usual: TableSource, target: Target) -> pd.DataF
             "slide_id": sheet.column(slide_column),
             "patient_id": [spelling[patient] for patient in patients],
             "label": [label_of[own] for own in cells],
-            "site": _sites(sheet, [name for name in sheet.columns if name != label_column]),
+            "site": _sites(sheet, [name for name in sheet.columns if name not in named]),
             "mpp": _parsed(sheet, MPP.find(sheet.columns, sheet.name), parse_mpp),
         },
         index=sheet.numbers,

@@ -42,6 +42,7 @@ class Survival(Quantity):
 
     headline = ranked_by = ("c_index",)
     signal = ("c_index", 0.5)
+    usual_columns = ("time", "event")
     is_of_patients = True
 
     @classmethod

@@ -88,6 +88,7 @@ class Target(Settings, ABC):
     headline: ClassVar[tuple[str, ...]]  # the metrics that stand for a model
     ranked_by: ClassVar[tuple[str, ...]]  # those that put recipes in order; higher is better
     signal: ClassVar[tuple[str, float]]  # the one that tells whether anything is known, and its value if nothing is
+    usual_columns: ClassVar[tuple[str, ...]] = ("label",)  # of a table of labels, where no study names its own
     is_of_patients: ClassVar[bool] = False  # whether a label belongs to a patient by its nature
     learns_order: ClassVar[bool] = False  # whether training depends on the order of the classes
     call_type: ClassVar[type] = str  # of a prediction, in a DataFrame

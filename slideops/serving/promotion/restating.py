@@ -57,7 +57,7 @@ def restate(registry: Registry, original: Candidate) -> ModelVersion:
         of_the_site = json.loads(tags[SITES])["findings"][1:]
         inherited[SITES] = json.dumps(refolded_figures(target, by_patient, by_site, of_the_site))
     elif SITES in tags:
-        inherited[SITES] = json.dumps(json.loads(tags[SITES]) | {"by_patient": target.metrics(predictions)})
+        inherited[SITES] = json.dumps(json.loads(tags[SITES]) | {f"by_{plan['folds_by']}": target.metrics(predictions)})
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(
             original.model.folder, Path(scratch, "model"), ignore=shutil.ignore_patterns("__pycache__")
