@@ -20,6 +20,13 @@ SLIDEOPS = str(Path(sys.executable).with_name("slideops"))
 SMALL_SEARCH = {"default": {"params": {"steps": 60}, "search": {"heads": [0, 1]}, "folds": 3, "committee": 2}}
 ONE_TRIAL = {"default": {"params": {"steps": 60, "heads": 1, "learning_rate": 0.02}, "search": [], "folds": 3}}
 GRID = np.array([(1000 + 512 * x, 2000 + 512 * y) for y in range(6) for x in range(6)])
+GRADES = ["Barrett's esophagus, negative for dysplasia", "=low-grade $dysplasia$ <b>*", "High-grade dysplasia or worse"]
+TARGETS = {
+    "class": {},
+    "ordinal": {"target": "ordinal", "classes": GRADES},
+    "number": {"target": "number"},
+    "survival": {"time_column": "label", "event_column": "died"},
+}
 
 
 def tissue(seed, width=448, height=448, lesion=None):
@@ -79,6 +86,23 @@ def make_feature_study(study, lab, **settings):
     api.init(study, features=lab / "features", labels=lab / "labels.csv")
     configure(study, **({"recipes": ONE_TRIAL} | settings))
     return study
+
+
+def graded_study(folder, kind, count=90, **options):
+    """Its labels follow the first feature. There are three sites, and the last twelve patients are external."""
+    lab = add_features(folder / "lab", range(count))
+    rng = np.random.default_rng(0)
+    rows = read_csv(lab / "labels.csv")
+    truth = np.array([6 * features_of(n)[:, 0].mean() - n % 2 for n in range(count)]) + rng.normal(size=count) / 4
+    for n, (row, own) in enumerate(zip(rows, truth, strict=True)):
+        grade = GRADES[np.searchsorted(np.quantile(truth, [0.4, 0.7]), own)]
+        label = {"number": f"{50 + 10 * own:.1f}", "survival": f"{10 * np.exp(-own):.1f}"}.get(kind, grade)
+        row |= {"label": label, "died": int(n % 5 > 0), "site": "ABC"[n // 2 % 3]}
+        row["split"] = "external" if n >= count - 12 else ""
+    write_csv(lab / "labels.csv", rows)
+    api.init(folder / "study", features=lab / "features", labels=lab / "labels.csv", **TARGETS[kind], **options)
+    configure(folder / "study", recipes=ONE_TRIAL)
+    return lab, folder / "study"
 
 
 def write_box(path, name, x, y, width, height):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from ..utils.names import counted, metric_name
+from ..utils.names import metric_name
 from .metrics import Floats, Predictions, Verdict
 
 CHANCE_P = 0.01
@@ -51,7 +51,7 @@ def beats_champion(paired: Paired, errors: Callable[[Predictions], Floats], meas
     count = len(set(patients))
     if count < FEWEST_PATIENTS:
         return Verdict(
-            paired.outdated, f"{counted(count, 'patient')} cannot tell two models apart", {"patients": count}
+            paired.outdated, f"there are too few patients to tell two models apart ({count})", {"patients": count}
         )
     ours, theirs = errors(paired.challenger), errors(paired.champion)
     gains = theirs - ours

@@ -66,7 +66,7 @@ def test_two_sides_that_turn_out_to_be_one_patient_stop_until_the_user_says(lab,
     take_version(study)
     sides = {side: name for name, side in splits_of(study).items()}
     change_row(lab / "labels.csv", sides["test"], patient_id=sides["train"].replace("s", "p"))
-    assert "were on the test and train sides" in problems(study)
+    assert "were in the test and train sets" in problems(study)
     change_row(lab / "labels.csv", sides["test"], split="test")
     assert "write train as its split" in problems(study)
     change_row(lab / "labels.csv", sides["test"], split="train")
@@ -78,10 +78,7 @@ def test_a_patient_may_move_to_external_and_stays_there(lab, study):
     take_version(study)
     moved = next(name for name, side in splits_of(study).items() if side == "train")
     change_row(lab / "labels.csv", moved, split="external")
-    split = (
-        "The split: train 9 slides from 9 patients; test 2 slides from 2 patients; external 1 slides from 1 patients."
-    )
-    assert split in api.validate(study).lines(brief=True)
+    assert "The external set has 1 slide from 1 patient." in api.validate(study).lines(brief=True)
     take_version(study)
     change_row(lab / "labels.csv", moved, split="")
     take_version(study)

@@ -40,8 +40,8 @@ def test_every_bad_row_is_named_and_nothing_is_versioned(lab, study):
         "s0": "more than once",
         "absent": "no file",
         "s1": "class 'tumour' has 1 patient",
-        "s2": "more than one side",
-        "s4": "more than one side",
+        "s2": "different splits",
+        "s4": "different splits",
         "s3": "s3.geojson",
     }
     found = {problem["slide_id"]: problem["message"] for problem in report["problems"]}
@@ -81,7 +81,7 @@ def test_one_class_or_a_patient_of_two_labels_is_refused(lab, study):
     with pytest.raises(InvalidCohortError, match="different labels"):
         api.retrain(study)
     write_csv(lab / "labels.csv", [row | {"label": "normal"} for row in read_csv(lab / "labels.csv")])
-    assert "two classes or more" in api.validate(study).problems[0].message
+    assert "two labels or more" in api.validate(study).problems[0].message
 
 
 def test_classes_that_yaml_would_read_as_other_things_stay_text(study):

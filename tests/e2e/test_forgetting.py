@@ -63,7 +63,10 @@ def test_a_forgotten_patient_leaves_no_trace_and_is_not_taken_in_again(tmp_path,
     assert (slide.exists(), [version.forgotten for version in api.models(study)]) == (True, [True, True])
 
     after = run("retrain", "--study", study)
-    assert "Version 3 is the champion: version 2 was trained on a patient who has been forgotten" in after.stdout
+    assert (
+        "Version 3 is the champion, the model in service: version 2 was trained on a patient who has been forgotten"
+        in after.stdout
+    )
     assert ("0 slides newly embedded" in after.stdout, "has been forgotten, and should" in after.stderr) == (True, True)
     assert holding(needles, study, remote, out) == []
     with pytest.raises(SlideopsError, match="has been forgotten"):

@@ -87,7 +87,7 @@ def test_a_read_only_study_is_listed_and_scores(trained, tmp_path, monkeypatch):
         command = [*mounted, SLIDEOPS, *arguments, "--study", trained.study]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
-    assert "Version 1 (champion)" in read_only("models").stdout
+    assert "Version 1 (the champion, in service)" in read_only("models").stdout
     scored = read_only("score", trained.lab / "slides", "--out", tmp_path / "out")
     assert scored.returncode == 0, scored.stderr
     assert [row["in_training"] for row in read_csv(tmp_path / "out/predictions.csv")].count("true") == 24

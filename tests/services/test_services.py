@@ -110,4 +110,4 @@ def test_kuberays_workers_are_given_the_token_before_they_wait_for_the_head():
 
 
 def _work_by_node(output):
-    return {node: int(count) for count, node in re.findall(r"(\d+) slide\(s\) ran on node (\w+), with 1 GPU", output)}
+    return {node: int(count) for count, node in re.findall(r"(\d+) slides ran on node (\w+), with 1 GPU", output)}

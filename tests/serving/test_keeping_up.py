@@ -26,7 +26,7 @@ def test_more_cases_bring_a_better_champion_and_a_spoilt_batch_does_not(quick):
     add_features(quick.lab, range(60, 160), shift=1.5)
     grown = run("retrain", "--study", quick.study)
     assert grown.stderr.startswith("Since the last data version: 100 slides added, 0 relabelled, 0 removed.")
-    assert "Version 2 is the champion: it beats the champion: its Brier score" in grown.stdout
+    assert "Version 2 is the champion, the model in service: it beats the champion: its Brier score" in grown.stdout
     assert "on 160 patients" in grown.stdout
 
     add_features(quick.lab, range(160, 400), shift=1.5)
@@ -55,7 +55,7 @@ def test_a_champion_that_rests_on_a_corrected_or_withdrawn_case_is_replaced(quic
     change_row(quick.table, first["slide_id"], label=swapped(first["label"]))
     corrected = api.retrain(quick.study)
     assert (corrected.promoted, "1 label that has since been changed" in corrected.reason) == (True, True)
-    assert "have since been changed" in api.promote(quick.study, 1).reason
+    assert "has since been changed" in api.promote(quick.study, 1).reason
     assert quick.registry.champion_number() == 2
 
     write_csv(quick.table, [row for row in read_csv(quick.table) if row["slide_id"] != second["slide_id"]])

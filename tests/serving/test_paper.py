@@ -7,38 +7,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from labs import ONE_TRIAL, add_features, change_row, configure, features_of, read_csv, run, run_json, write_csv
+from labs import (
+    GRADES,
+    ONE_TRIAL,
+    TARGETS,
+    change_row,
+    configure,
+    graded_study,
+    read_csv,
+    run,
+    run_json,
+    write_csv,
+)
 from lifelines.statistics import logrank_test
 from lifelines.utils import concordance_index
 from sklearn import metrics
 
 from slideops import api
 from slideops.errors import SlideopsError
-
-LONG = ["Barrett's esophagus, negative for dysplasia", "=low-grade $dysplasia$ <b>*", "High-grade dysplasia or worse"]
-OPTIONS = {
-    "class": {},
-    "ordinal": {"target": "ordinal", "classes": LONG},
-    "number": {"target": "number"},
-    "survival": {"time_column": "label", "event_column": "died"},
-}
-
-
-def graded_study(folder, kind, count=90, **options):
-    """Its labels follow the first feature. There are three sites, and the last twelve patients are external."""
-    lab = add_features(folder / "lab", range(count))
-    rng = np.random.default_rng(0)
-    rows = read_csv(lab / "labels.csv")
-    truth = np.array([6 * features_of(n)[:, 0].mean() - n % 2 for n in range(count)]) + rng.normal(size=count) / 4
-    for n, (row, own) in enumerate(zip(rows, truth, strict=True)):
-        grade = LONG[np.searchsorted(np.quantile(truth, [0.4, 0.7]), own)]
-        label = {"number": f"{50 + 10 * own:.1f}", "survival": f"{10 * np.exp(-own):.1f}"}.get(kind, grade)
-        row |= {"label": label, "died": int(n % 5 > 0), "site": "ABC"[n // 2 % 3]}
-        row["split"] = "external" if n >= count - 12 else ""
-    write_csv(lab / "labels.csv", rows)
-    api.init(folder / "study", features=lab / "features", labels=lab / "labels.csv", **OPTIONS[kind], **options)
-    configure(folder / "study", recipes=ONE_TRIAL)
-    return lab, folder / "study"
 
 
 def computed_again(kind, cases, classes):
@@ -77,7 +63,7 @@ def computed_again(kind, cases, classes):
 @pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.UndefinedMetricWarning", "ignore:.*(y_pred|single label|pandas version 4)"
 )
-@pytest.mark.parametrize("kind", OPTIONS)
+@pytest.mark.parametrize("kind", TARGETS)
 def test_each_target_trains_scores_and_is_reported_truly(kind, shared_prefect, tmp_path):
     lab, study = graded_study(tmp_path, kind)
     result = api.retrain(study)
@@ -85,7 +71,7 @@ def test_each_target_trains_scores_and_is_reported_truly(kind, shared_prefect, t
     report = api.report(out := tmp_path / "paper", study=study)
     assert report.metrics["train"] == pytest.approx({name: result.cv[name] for name in report.metrics["train"]})
 
-    cases = pd.read_csv(out / "cases.csv").replace({f"'{LONG[1]}": LONG[1]})  # a spreadsheet must not run it
+    cases = pd.read_csv(out / "cases.csv").replace({f"'{GRADES[1]}": GRADES[1]})  # a spreadsheet must not run it
     assert sorted(cases.slide_id) == sorted(f"s{n}" for n in range(90))
     assert (cases.patient_id == cases.slide_id.map(lambda name: f"MRN{int(name[1:]):05}")).all()
     training = cases[cases.split == "train"]
@@ -120,11 +106,11 @@ def test_each_target_trains_scores_and_is_reported_truly(kind, shared_prefect, t
     assert "it was <b>promoted</b>" in card and ('id="confusion"' in card) == bool(stated["classes"])
     assert "MRN0" not in card + methods + json.dumps(stated)
 
-    batch = api.score(lab / "features", tmp_path / "scored", study=study, labels=lab / "labels.csv")
-    scored = batch.table.set_index("slide_id").prediction
     unseen = cases[cases.split != "train"].set_index("slide_id").prediction
-    assert list(scored[unseen.index]) == list(unseen)
-    assert batch.metrics["cases"] == len(unseen) and len(list((tmp_path / "scored/heatmaps").iterdir())) == 90
+    files = [lab / f"features/{name}.h5" for name in unseen.index]
+    batch = api.score(files, tmp_path / "scored", study=study, labels=lab / "labels.csv")
+    assert list(batch.table.set_index("slide_id").prediction[unseen.index]) == list(unseen)
+    assert batch.metrics["cases"] == len(unseen) == len(list((tmp_path / "scored/heatmaps").iterdir()))
 
 
 def test_each_bad_time_or_event_is_named_with_its_row(shared_prefect, tmp_path):

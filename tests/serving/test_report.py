@@ -302,13 +302,18 @@ def test_a_model_card_with_no_held_out_cases(visit, registered):
     expect(page.get_by_text("There were no held-out patients")).to_be_visible()
 
 
+ABOUT = {"study": "<i>lab</i>", "dataset_version": "abc123", "folds_by": "patient"}
+
+
 def result(name, classes, skill, count=60, seed=0):
     sizes = [((1024, 1360), (3096, 4140))[n % 4 == 0] for n in range(count)]
     factors = np.prod(sizes, axis=1) / 224**2 if "whole" in name else np.ones(count)
     rules = ("vote", "share", "mean", "cluster") if "patch" in name else ()
     variants = {rule: outcomes(classes, count, skill, number) for number, rule in enumerate(rules)}
     own, names = outcomes(classes, count, skill, seed), [f"slide-{n}" for n in range(count)]
-    return ComparisonResult(name, f"About {name}", "run", own, variants, factors, sizes, names)
+    return ComparisonResult(
+        name, f"About {name}", "run", own, variants, factors, sizes, names, Classes(classes=classes)
+    )
 
 
 @pytest.mark.parametrize("classes", [MARKUP[:2], MARKUP[2:]], ids=["two classes", "four classes"])
@@ -319,14 +324,17 @@ def test_the_comparison_page(visit, tmp_path, classes):
         result("patch", classes, 9),
     ]
     comparison = draw_up(results, {"window": "<b>no boxes</b>"}, True, path := tmp_path / "comparison.html")
-    path.write_text(render_comparison(comparison, results))
+    path.write_text(render_comparison(comparison, results, ABOUT))
     page = visit(path)
 
-    expect(page.locator("h2").first).to_have_text("Findings")
+    expect(page.locator("h1")).to_have_text("Recipes compared: <i>lab</i>")
+    expect(page.locator("p.note").first).to_contain_text(
+        "The best is patch, with balanced accuracy 1.000, and that is sure"
+    )
     expect(page.get_by_text("4 more could not be scored")).to_be_visible()
     expect(page.locator("#skipped dd")).to_have_text("<b>no boxes</b>")
     assert [row[0] for row in table(page, "results")] == ["patch", "whole $a^$ <b>", "majority baseline"]
-    assert table(page, "paired")[0][1].startswith(f"{comparison.recipes[1].accuracy - 1:+.2f} ")
+    assert table(page, "paired")[0][2].startswith(f"{comparison.recipes[1].accuracy - 1:+.3f} ")
     assert len(table(page, "aggregations")) == 4
     large, small = (results[0].predictions[(np.arange(60) % 4 == 0) == side] for side in (True, False))
     assert table(page, "sizes")[2][1:] == [f"{summary(own)['accuracy']:.2f}" for own in (small, large)]
@@ -335,7 +343,7 @@ def test_the_comparison_page(visit, tmp_path, classes):
 
 def test_many_image_sizes_are_grouped(visit, tmp_path):
     results = [replace(result("default", CLASSES, 3), sizes=[(100 * n, 500) for n in range(1, 61)])]
-    (path := tmp_path / "page.html").write_text(render_comparison(draw_up(results, {}, False, Path()), results))
+    (path := tmp_path / "page.html").write_text(render_comparison(draw_up(results, {}, False, Path()), results, ABOUT))
     heads = [f"Up to {width:,} × 500 px15 cases" for width in (1500, 3000, 4500, 6000)]
     expect(visit(path).locator("#sizes thead th")).to_have_text(["Recipe", *heads])
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import httpx
 import numpy as np
 import pytest
-from labs import add_features, change_row, read_csv, take_version, tissue
+from labs import add_features, change_row, graded_study, read_csv, take_version, tissue
 from PIL import Image
 from playwright.sync_api import expect
 from running import slideops, wait_until
@@ -19,6 +19,7 @@ from slideops import api
 from slideops.cohort import corrections
 from slideops.cohort.study import Study
 from slideops.demo.svs import write_svs
+from slideops.models.targets.classes import Classes
 from slideops.serving.records import Record
 from slideops.serving.review.tiles import DEEPEST, TILE_PX, Maps, box_of, tissue_tile
 from slideops.serving.scoring.output import Output
@@ -61,7 +62,7 @@ def far_corner(path, side=224):
 
 
 def test_a_marked_cell_in_the_far_corner_lies_on_its_tissue_at_every_zoom(tmp_path):
-    maps = Maps.of(far_corner(tmp_path / "s.svs"), Record("s", "ok", prediction="tumor", strength=1), True)
+    maps = Maps.of(far_corner(tmp_path / "s.svs"), Record("s", "ok", prediction="tumor", strength=1), Classes())
     for zoom in range(5, DEEPEST + 1):
         box = box_of(zoom, *(maps.coords[1] + 112) // (TILE_PX << DEEPEST - zoom))
         box = type(box)(*map(int, box))
@@ -180,6 +181,28 @@ def test_corrections_by_keyboard_are_undone_exported_and_learnt(browser, quick, 
 
     api.forget("MRN-new", study=study)
     assert not [file for file in study.rglob("*") if file.is_file() and b"MRN-new" in file.read_bytes()]
+
+
+def test_a_time_is_corrected_by_typing_it(browser, shared_prefect, tmp_path):
+    lab, study = graded_study(tmp_path, "survival", 50)
+    api.score(
+        [lab / f"features/s{n}.h5" for n in (1, 2)],
+        tmp_path / "out",
+        study=study,
+        model=api.retrain(study).model_version,
+    )
+    with viewer(study, tmp_path) as served, page_on(browser, served) as page:
+        expect(page.locator("#which option").first).to_have_text("Evidence for a higher risk")
+        expect(page.locator("#answers button")).to_have_text(["Unusable U"])
+        page.locator("#rows .id").get_by_text("s1", exact=True).click()
+        for typed, said in (("-4", "Not saved: the time -4 is negative"), ("14,5 +", "labelled it 14.5+")):
+            page.keyboard.press("l")
+            page.keyboard.type(typed)
+            page.keyboard.press("Enter")
+            expect(page.locator("#saved")).to_contain_text(said)
+        header, row = served.http.get("/corrections.csv").text.splitlines()
+    assert (header.split(",")[2:4], row.split(",")[2:4]) == (["label", "died"], ["14.5", "0"])
+    assert [entry.label for entry in take_version(study).entries if entry.slide.slide_id == "s1"] == ["14.5+"]
 
 
 @pytest.mark.usefixtures("shared_prefect")

@@ -41,8 +41,8 @@ def train_and_score(trained, name, settings):
     return result
 
 
-# Each of these differs from another recipe only in a number or a classifier.
-VARIANTS = ("eoe-whole-1000", "eoe-patch-448", "texture-logistic", "texture-svm")
+# Each of these differs from another recipe only in a number, a classifier or a head.
+VARIANTS = ("eoe-whole-1000", "eoe-patch-448", "texture-logistic", "texture-svm", "pooling", "clam", "transmil")
 OTHERS = [pytest.param(name, marks=[pytest.mark.slow] if name in VARIANTS else []) for name in recipe_names({})[1:]]
 
 
