@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import logging
 import os
 import warnings
@@ -82,7 +83,8 @@ def init(
         split_column=split_column,
         one_slide_per_patient=one_slide_per_patient,
     )
-    named = [name.strip() for name in (classes.split(",") if isinstance(classes, str) else classes)]
+    listed = next(csv.reader([classes], skipinitialspace=True)) if isinstance(classes, str) else classes
+    named = [name.strip() for name in listed]
     stated: dict[str, Any] = {"annotations": _optional(annotations), "mpp": _scale(mpp)}
     given = [os.fspath(source) for source in (slides, features, from_study) if source is not None]
     if len(given) != 1:

@@ -5,6 +5,7 @@ The probabilities are those of the cohort as it is, which takes an intercept for
 """
 
 import numpy as np
+from pydantic import Field
 from scipy.special import log_softmax, softmax
 
 from ..utils.settings import Settings
@@ -18,21 +19,31 @@ class Calibration(Settings):
     temperature: float = 1.0
     intercepts: tuple[float, ...] = (0.0,)  # added to the scaled scores to make the probabilities
     offsets: tuple[float, ...] = (0.0,)  # added to them to make the call, for a target sensitivity
+    # Added to them for the call too, where a method's scores do not by themselves weigh the classes equally.
+    balance: tuple[float, ...] = Field((0.0,), exclude_if=lambda own: not any(own))
 
     @classmethod
     def fit(
-        cls, scores: Scores, labels: Integers, positive: int = -1, sensitivity: float | None = None
+        cls,
+        scores: Scores,
+        labels: Integers,
+        positive: int = -1,
+        sensitivity: float | None = None,
+        balanced: bool = True,
     ) -> "Calibration":
         temperature, intercepts = _likeliest(scores, labels)
-        offsets = offsets_for(scores / temperature, labels, positive, sensitivity)
-        return cls(temperature=temperature, intercepts=tuple(intercepts), offsets=tuple(offsets))
+        balance = np.zeros(1) if balanced else intercepts - np.log(_targets(labels, scores.shape[1]).mean(axis=0))
+        offsets = offsets_for(scores / temperature + balance, labels, positive, sensitivity)
+        return cls(
+            temperature=temperature, intercepts=tuple(intercepts), offsets=tuple(offsets), balance=tuple(balance)
+        )
 
     def probabilities(self, scores: Scores) -> Floats:
         return np.asarray(softmax(scores / self.temperature + self.intercepts, axis=-1))
 
     def support(self, scores: Scores) -> Floats:
         """Return the probabilities, were the classes equally common. The largest is the call."""
-        return np.asarray(softmax(scores / self.temperature + self.offsets, axis=-1))
+        return np.asarray(softmax(scores / self.temperature + self.balance + self.offsets, axis=-1))
 
 
 def offsets_for(scaled: Scores, labels: Integers, positive: int, sensitivity: float | None) -> Floats:

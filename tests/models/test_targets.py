@@ -128,6 +128,13 @@ def test_a_far_grade_costs_more_than_a_near_one_and_doubt_between_the_ends_is_no
     assert shown.prediction == "b" and shown.doubt and "middle" in shown.note
 
 
+def test_scores_that_lean_to_the_middle_grades_still_find_the_highest():
+    labels = np.arange(200) % 4
+    scores = 3 * np.eye(4)[labels] + np.random.default_rng(0).normal(size=(200, 4)) / 2 + [0, 3, 3, 0]
+    calls, _ = GRADES.calibrated(scores, labels).predict(scores)
+    assert (calls == labels).mean() > 0.95 > (scores.argmax(axis=1) == labels).mean()
+
+
 def test_grades_have_no_guessed_order():
     assert Grades.classes_to_state(["10", "2", "1"], ()) == ["1", "2", "10"]
     with pytest.raises(SlideopsError, match="--classes"):

@@ -111,7 +111,7 @@ class Classes(Target):
         labels = np.argsort(order)[out_of_fold.labels]
         probabilities = out_of_fold.probabilities[:, order]
         intercepts = np.broadcast_to(self.calibration.intercepts, len(order))[order]
-        scaled = np.log(probabilities.clip(1e-12)) - intercepts
+        scaled = np.log(probabilities.clip(1e-12)) - intercepts + self.calibration.balance
 
         def offsets(rows: NDArray[np.bool_]) -> Floats:
             return offsets_for(scaled[rows], labels[rows], like.encode(like.positive_class), like.target_sensitivity)
@@ -171,7 +171,9 @@ class Classes(Target):
         return balanced_fit(scores, labels)
 
     def calibrated(self, scores: Scores, labels: Labels) -> Self:
-        fitted = Calibration.fit(scores, labels, self.encode(self.positive_class), self.target_sensitivity)
+        # A loss that knows the order pulls a doubtful case towards the middle, which the call must undo.
+        positive = self.encode(self.positive_class)
+        fitted = Calibration.fit(scores, labels, positive, self.target_sensitivity, balanced=not self.learns_order)
         return self.model_copy(update={"calibration": fitted})
 
     def predict(self, scores: Scores) -> tuple[Labels, Floats]:

@@ -51,7 +51,7 @@ def _data(study: Study, results: Results) -> Iterator[str]:
     )
     for side in (side for side in SET_NAMES if side in results.measured):
         part = results.measured[side]
-        counts = ", ".join(f"{count} {name}" for name, count in part.counts.items())
+        counts = "; ".join(f"{count} {name}" for name, count in part.counts.items())
         sites = f" at {counted(count, 'site')}" if (count := len(set(part.sites) - {""})) else ""
         yield f"The {SET_NAMES[side]} set had {part.cases} cases from {part.patients} patients{sites}" + (
             f" ({counts})." if counts else "."
@@ -109,7 +109,7 @@ def _model(recipe: Recipe, results: Results, manifest: Mapping[str, Any], search
         early = (
             f", of which {tried - finished} were stopped after a third of their training" if finished < tried else ""
         )
-        yield f"We searched {tried} configurations with Ray Tune {{tune}}{early}, and ranked them by out-of-fold loss."
+        yield f"We searched {tried} configurations with Ray Tune {{tune}}{early}, by their loss over all the folds."
     total = sum(member["weight"] for member in members)
     described = [
         _member(recipe, own["params"]) + (f" with a weight of {own['weight'] / total:.2f}" if len(members) > 1 else "")
@@ -143,7 +143,7 @@ def _evaluation(recipe: Recipe, results: Results) -> Iterator[str]:
     folds = results.tables[TRAIN].fold.nunique()
     yield f"The training set was cross-validated in {folds} stratified folds, with each {results.folds_by} kept in one."
     if len(recipe.candidates) > 1:
-        yield "Each fold was scored by the configurations that the other folds chose. Early stopping saw all folds."
+        yield "Each fold was scored by those of the finished configurations that the other folds chose."
     if results.refolded is not None:
         yield (
             "Since slides carry the signature of their site {sites}, the chosen configurations were trained again in "
