@@ -20,7 +20,9 @@ from slideops.cohort.study import Study
 from slideops.services.cluster import Cluster
 from slideops.services.prefect_server import orchestrated
 from slideops.services.registry import Registry
+from slideops.utils.parallel import spin_less
 
+spin_less()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # or, run in the background, commands would ignore Ctrl-C
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..utils.parallel import collect_less_often
+from ..utils.parallel import collect_less_often, spin_less
 from ..version import VERSION
 from . import operations, serving, slides, training
 from .help import Command, Commands
@@ -73,6 +73,7 @@ def _about(
 
 def main() -> None:
     collect_less_often()
+    spin_less()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service manager's stop is a Ctrl-C
     try:
         app(prog_name="slideops")

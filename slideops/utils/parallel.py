@@ -60,3 +60,8 @@ def off_the_event_loop(function: Callable[[], T]) -> T:
 def collect_less_often() -> None:
     """Imports make many lasting objects, and searching those for garbage takes a fifth of their time."""
     gc.set_threshold(10_000, 10, 1000)
+
+
+def spin_less() -> None:
+    """Call it before PyTorch loads. On a busy machine its threads would spend their turns waiting for each other."""
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")

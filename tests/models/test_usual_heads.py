@@ -114,10 +114,10 @@ def test_transmil_equals_its_algorithm():
 def test_a_large_bag_gets_nystroms_approximation():
     """Xiong et al., with the exact pseudo-inverse that their iteration approaches."""
     layer = SelfAttention(TransMilParams(hidden=8, heads=1, landmarks=4), 1)
-    centres = (3 * torch.eye(4, 8)).repeat_interleave(5, dim=0)
-    query, key = (centres + torch.randn(1, 1, 20, 8) / 10 for _ in range(2))
-    value = torch.randn(1, 1, 20, 8)
-    queries, keys = (own.view(4, 5, 8).mean(1) for own in (query, key))
+    centres = (3 * torch.eye(4, 8)).repeat_interleave(10, dim=0)
+    query, key = (centres + torch.randn(1, 1, 40, 8) / 10 for _ in range(2))
+    value = torch.randn(1, 1, 40, 8)
+    queries, keys = (own.view(4, 10, 8).mean(1) for own in (query, key))
     first, middle, last = ((a @ b.mT / 8**0.5).softmax(-1) for a, b in ((query, keys), (queries, keys), (queries, key)))
     expected = first @ torch.linalg.pinv(middle) @ last @ value
     np.testing.assert_allclose(layer._attended(query, key, value), expected, atol=1e-4)

@@ -16,6 +16,7 @@ from .layers import LayerNorm, Linear
 from .params import TransMilParams
 
 _RESIDUAL_KERNEL, _POSITION_KERNELS, _INVERSE_STEPS = 33, (7, 5, 3), 6
+_EXACT_UP_TO = 8  # times as many tokens as landmarks; the inverse alone takes as long as exact attention on so many
 
 
 class TransMil(Head):
@@ -57,7 +58,7 @@ class TransMil(Head):
 
 
 class SelfAttention(nn.Module):
-    """It is exact for a bag with no more tokens than there are landmarks, and Nyström's approximation beyond."""
+    """It is Nyström's approximation for a large bag, and exact wherever that costs no more."""
 
     def __init__(self, params: TransMilParams, members: int) -> None:
         super().__init__()
@@ -66,14 +67,16 @@ class SelfAttention(nn.Module):
         self.projection = Linear(members, params.hidden, 3 * params.hidden, bias=False)
         self.out = Linear(members, params.hidden, params.hidden)
         maps = members * params.heads
-        self.residual = nn.Conv2d(maps, maps, (_RESIDUAL_KERNEL, 1), padding="same", groups=maps, bias=False)
+        self.residual = nn.Conv2d(maps, maps, (_RESIDUAL_KERNEL, 1), groups=maps, bias=False)
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         heads = self.params.heads
         projected = self.projection(self.norm(tokens)).unflatten(-1, (3, heads, -1))
         # Each is by bag, member and head together, token and feature.
         query, key, value = projected.permute(3, 1, 0, 4, 2, 5).flatten(2, 3)
-        mixed = self._attended(query, key, value) + self.residual(value)
+        # A convolution that pads for itself is thirty times slower on so narrow a picture.
+        padded = functional.pad(value, (0, 0, _RESIDUAL_KERNEL // 2, _RESIDUAL_KERNEL // 2))
+        mixed = self._attended(query, key, value) + self.residual(padded)
         joined = mixed.unflatten(1, (-1, heads)).permute(1, 0, 3, 2, 4).flatten(3)
         weights = _softmax(query[:, :, :1].detach(), key[:, :, 1:].detach())[:, :, 0].unflatten(1, (-1, heads))
         added = functional.dropout(self.out(joined), self.params.dropout, self.training)
@@ -81,7 +84,7 @@ class SelfAttention(nn.Module):
 
     def _attended(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         attend = functional.scaled_dot_product_attention
-        if query.shape[2] <= self.params.landmarks:
+        if query.shape[2] <= _EXACT_UP_TO * self.params.landmarks:
             return attend(query, key, value)
         # The landmarks are the means of runs of tokens.
         queries, keys = (functional.adaptive_avg_pool2d(own, (self.params.landmarks, None)) for own in (query, key))
@@ -102,7 +105,7 @@ class PositionEncoding(nn.Module):
         side = math.isqrt(count)
         largest = max(_POSITION_KERNELS)
         kernel = torch.stack([functional.pad(own, [(largest - own.shape[-1]) // 2] * 4) for own in self.kernels]).sum(0)
-        squares = cells.permute(1, 2, 0, 3).reshape(bags, side, side, -1).permute(0, 3, 1, 2)
+        squares = cells.permute(1, 0, 3, 2).reshape(bags, -1, side, side)
         added = functional.conv2d(squares, kernel, self.bias, padding=largest // 2, groups=len(kernel))
         return cells + added.reshape(bags, members, -1, count).permute(1, 0, 3, 2)
 
