@@ -75,8 +75,11 @@ def measure(folder: Path, slides: int, seed: int) -> dict[str, float]:
         "promote": ["promote", 2, "--force", *here],
         "rollback": ["rollback", *here],
         "models": ["models", *here],
+        "score, one slide": ["score", unseen[0], "--out", folder / "one", *here],
         "score, the batch": ["score", lab / "unseen", "--out", folder / "results", *here],
         "compare, pooling and baselines": ["compare", "--recipe", "pooling", *here],
+        "report": ["report", "--out", folder / "paper", *here],
+        "export": ["export", "--out", folder / "model", *here],
         "doctor": ["doctor", *here],
     }
     times = {name: timed(*SLIDEOPS, *arguments)[0] for name, arguments in commands.items()}

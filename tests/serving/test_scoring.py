@@ -120,3 +120,14 @@ def test_a_score_that_is_not_a_number_is_an_error_and_a_call_against_the_odds_sa
     scorer.model.methods[0].head.first_bias.data[:] = np.nan
     assert list(scorer.score(cases)) == [{"status": "error", "message": "the model's score for it is not a number"}]
     scorer.close()
+
+
+def test_with_no_prefect_server_named_none_is_started_to_score(quick, tmp_path, monkeypatch):
+    slides = [quick.lab / f"features/s{n}.h5" for n in (1, 2)]
+    in_a_flow = api.score(slides, tmp_path / "flow", study=quick.study).table
+    monkeypatch.delenv("PREFECT_API_URL")
+    run("score", *slides, "--study", quick.study, "--out", tmp_path / "direct")
+    assert [float(row["p_tumor"]) for row in read_csv(tmp_path / "direct/predictions.csv")] == list(in_a_flow.p_tumor)
+    assert not (quick.study / ".slideops/prefect").exists()
+    refused = run("score", *slides, "--study", quick.study, "--out", tmp_path / "none", "--model", 7, status=2)
+    assert "has no model version '7'" in refused.stderr
