@@ -32,7 +32,7 @@ from slideops.training.trial import Job, fit_trial
 
 DEFAULT = load_recipe("default", {})
 RELEASE = load_recipe("default", {"default": {"features": {"views": []}}})  # it has release 0.1.0's features
-NEEDLES = {"needle": 4, "hard-needle": 7}  # fields across
+NEEDLES = {"needle": (4, 96), "hard-needle": (7, 64)}  # fields across, and slides
 COHORTS = ["breast", "glas", *NEEDLES]
 
 
@@ -45,7 +45,7 @@ class Cohort:
     @classmethod
     def named(cls, name: str, work: Path) -> "Cohort":
         if name in NEEDLES and not (work / name).exists():
-            write_needle_cohort(glas_folder(), work / name, NEEDLES[name])
+            write_needle_cohort(glas_folder(), work / name, *NEEDLES[name])
         folder = work / name if name in NEEDLES else glas_folder().with_name(name)
         return cls(folder, 0.84 if name == "breast" else GLAS_MPP, work / "features")
 

@@ -156,6 +156,7 @@ def _unit_square(axes: Axes, across: str, up: str, diagonal: bool = True) -> Non
 
 def _against_the_rest(predictions: Predictions) -> Iterator[tuple[dict[str, Any], str, NDArray[np.bool_], Floats]]:
     """Of two classes, only the second is drawn."""
-    for index, name in list(enumerate(predictions.classes))[len(predictions.classes) == 2 :]:
+    first = int(len(predictions.classes) == 2)
+    for index, name in enumerate(predictions.classes[first:], first):
         if (positive := predictions.labels == index).any() and not positive.all():
-            yield style(index), name, positive, predictions.probabilities[:, index]
+            yield style(index - first), name, positive, predictions.probabilities[:, index]

@@ -49,6 +49,7 @@ default:
       - {cell_um: [strong], heads: [1, 4], l2: [0.01, 0.1], smoothing: [0, 0.5]}
       - {cell_um: [112, 224], heads: [1, 4]}
   with_imported_features:
+    description: Grid attention and plain pooling on the lab's own features, searched and joined
     features: &imported {views: [], stain_normalisation: false}
     search:
       - {heads: [0], smoothing: [0], l2: [0.03], whitening: [1], learning_rate: [0.003]}
