@@ -24,7 +24,8 @@ if __name__ == "__main__":
     table = pd.read_csv(folder / "labels.csv")
     target = classes_of(table)
     cases = cases_in(folder, table, target)
-    for index, name in enumerate(["abmil", "abmil", "clam", "transmil"]):  # the first run reads the features
+    # The first run reads the features. CLAM is left out, since torchmil's raises an error in its loss on these bags.
+    for index, name in enumerate(["abmil", "abmil", "transmil"]):
         recipe = load_recipe(
             name, {name: {"params": {"epochs": EPOCHS, "steps": 1, "final_fit": False}}}, imported=True
         )

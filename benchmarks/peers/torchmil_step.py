@@ -6,18 +6,14 @@ from pathlib import Path
 
 import h5py
 import torch
-from torchmil.models import ABMIL, CLAM_SB, TransMIL
-
-LOSS = "BCEWithLogitsLoss"  # its smooth SVM, which is the paper's, raises an error on these bags
+from torchmil.models import ABMIL, TransMIL
 
 torch.set_num_threads(1)
 bags = [torch.tensor(h5py.File(file)["features"][:]).float()[None] for file in sorted(Path(sys.argv[2]).iterdir())[::8]]
-bags = [bag for bag in bags if bag.shape[1] >= 16]  # its CLAM needs as many cells as it samples
 shape = bags[0].shape[2:]
 embedding = torch.nn.Sequential(torch.nn.Linear(*shape, 128), torch.nn.ReLU())
 model = {
     "abmil": lambda: ABMIL(shape, att_dim=64, gated=True, feat_ext=embedding),
-    "clam": lambda: CLAM_SB(shape, att_dim=64, gated=True, k_sample=8, feat_ext=embedding, inst_loss_name=LOSS),
     "transmil": lambda: TransMIL(shape, att_dim=128, n_heads=8, n_landmarks=64),
 }[sys.argv[1]]()
 optimiser = torch.optim.Adam(model.parameters(), fused=True)
