@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import slideops  # noqa: F401  (it turns telemetry off)
@@ -31,9 +32,9 @@ from slideops.demo.svs import write_svs
 from slideops.features.encoders.encoder import encoder_for
 from slideops.features.encoders.timm_encoder import TimmEncoder
 from slideops.features.reading import opened
-from slideops.features.settings import View
+from slideops.features.settings import FeatureSettings, View
 from slideops.features.source import embed
-from slideops.features.store import Store
+from slideops.features.store import Embedded, Store
 from slideops.models.method import Case
 from slideops.models.model import Marker, joined_prediction
 from slideops.models.recipes import Recipe, load_recipe
@@ -43,11 +44,13 @@ from slideops.slides.slide import Slide
 from slideops.slides.survey import survey
 from slideops.training.final_model import FinalModel
 from slideops.training.plan import Plan
+from slideops.training.screening_audit import audited
 from slideops.training.successive_halving import SuccessiveHalving
 from slideops.training.trial import fit_trial
 from slideops.utils.parallel import usable_cores
 
 ARMS = {"screened": {}, "every cell": {"screening": {"share": 1}}}
+AS_A_STUDY = "screened, and then widened as a study does"
 EACH_VIEW_ONCE = {"search": {"cell_um": [112, 224]}}  # beside the strong view's, which is the fixed configuration
 PEER_CELLS = 100_000 if torch.cuda.is_available() else 128  # of a slide; its time for each is the same
 SCORE = """
@@ -66,18 +69,24 @@ def recipe_with(encoder: object, **changes: object) -> Recipe:
     return load_recipe("default", {"default": {"strong_encoder": encoder, **changes}})
 
 
-def cases_of(paths: list[Path], recipe: Recipe, scratch: Path) -> list[Case]:
+def embedded(slides: list[Slide], features: FeatureSettings, scratch: Path) -> list[Embedded]:
+    return list(embed(slides, Store.with_encoders(scratch / "features", features)))
+
+
+def cases_of(paths: list[Path], features: FeatureSettings, scratch: Path) -> list[Case]:
     """The odd slides are the malignant ones."""
-    store = Store.with_encoders(scratch / "features", recipe.embedding)
-    results = embed([Slide(path.stem, path) for path in paths], store)
+    results = embedded([Slide(path.stem, path) for path in paths], features, scratch)
     return [Case(str(index), (result,), str(index), index % 2) for index, result in enumerate(results)]
 
 
-def trained(recipe: Recipe, cases: list[Case], scratch: Path) -> tuple[Plan, FinalModel]:
+def trained(recipe: Recipe, cases: list[Case], scratch: Path, audit: bool = False) -> tuple[Plan, FinalModel]:
     target = Classes(classes=("benign", "malignant"), ordered=True)
     about = {"dataset_version": "", "recipe_name": "", "seed": 0, "by_patient": False, "annotation_classes": {}}
     plan = Plan(recipe=recipe, target=target, **about)
     job = plan.job(cases)
+    if audit:
+        job, found = audited(job, recipe.candidates[0], partial(embedded, scratch=scratch))
+        print(*(f"  {sentence}" for sentence in found.sentences()), sep="\n")
     halving = SuccessiveHalving(job, recipe.candidates, Path(tempfile.mkdtemp(dir=scratch)))
     while waiting := halving.waiting():
         fit_trial(job, waiting[0].params, waiting[0].short, usable_cores(), waiting[0].folder)
@@ -123,11 +132,13 @@ def encode_each_cell_once() -> None:
 
 
 def measure_accuracy(options: argparse.Namespace, scratch: Path) -> None:
-    encode_each_cell_once()
+    if not torch.cuda.is_available():
+        encode_each_cell_once()
     needles = write_cohort(scratch / "needles", options.needles, options.across)
-    for arm, changes in ARMS.items():
+    paths = [needle.path for needle in needles]
+    for arm, changes in (ARMS | {AS_A_STUDY: {}}).items():
         recipe = recipe_with(options.encoder, **changes, **({} if options.search else EACH_VIEW_ONCE))
-        cases = cases_of([needle.path for needle in needles], recipe, scratch)
+        cases = cases_of(paths, recipe.embedding, scratch)
         files = [case.slides[0].files[recipe.embedding.screened.cell_um] for case in cases]
         seen = [
             lesion_cells_encoded(file, needle) for file, needle in zip(files, needles, strict=True) if needle.lesion
@@ -137,9 +148,13 @@ def measure_accuracy(options: argparse.Namespace, scratch: Path) -> None:
         figures = {"the model": [], "its strong view alone": []}
         for half in (0, 1):
             test = [index for index, needle in enumerate(needles) if needle.half == half]
-            final = trained(recipe, [case for index, case in enumerate(cases) if index not in test], scratch)[1]
+            training = [case for index, case in enumerate(cases) if index not in test]
+            final = trained(recipe, training, scratch, audit=arm == AS_A_STUDY)[1]
+            chosen = cases_of(paths, final.job.context.features, scratch)
             for own, members in zip(figures.values(), (final.members, {0: 1}), strict=True):
-                own.append(tested(final, members, [cases[index] for index in test], [needles[index] for index in test]))
+                own.append(
+                    tested(final, members, [chosen[index] for index in test], [needles[index] for index in test])
+                )
         for name, (first, second) in figures.items():
             print(f"  {name}: AUROC {(first[0] + second[0]) / 2:.3f} ({first[0]:.3f} and {second[0]:.3f}); ", end="")
             print(f"the top cell is in the lesion in {first[1] + second[1]} of {len(seen)}", flush=True)
@@ -152,7 +167,7 @@ def model_to_time(encoder: object, arm: str, scratch: Path, packaged: bool) -> P
     for path, pixels in zip(paths, fields(), strict=False):
         write_svs(path, pixels[:224, :448], 0.5)
     recipe = recipe_with(encoder, **ARMS[arm], **EACH_VIEW_ONCE, params={"steps": 1, "epochs": 1}, folds=2)
-    plan, final = trained(recipe, cases_of(paths, recipe, scratch), scratch)
+    plan, final = trained(recipe, cases_of(paths, recipe.embedding, scratch), scratch)
     whole = FinalModel(final.job, final.trials, dict.fromkeys(range(len(final.trials)), 1), final.nested_scores)
     whole.save(folder / "model", plan, Marker(b""))
     if packaged:

@@ -41,7 +41,7 @@ Sources = PathLike | Sequence[PathLike]
 # The slowest imports of each kind of flow, for which there is time while Prefect's server starts.
 _TO_VALIDATE = ("great_expectations",)
 _TO_TRAIN = ("great_expectations", "mlflow")
-_TO_SCORE = ("mlflow", "timm")
+_TO_SCORE = ("mlflow", "torch")
 
 
 def init(
@@ -205,16 +205,19 @@ def score(
         raise SlideopsError(f"{model} is not a model's folder: it has no MLmodel file. `slideops export` writes one.")
     opened = None if is_exported and os.fspath(study) == "." and not has_study else _open(study)
     from .services.addresses import prefect_url
+    from .services.error_translation import translating_errors
 
+    if opened and prefect_url(opened) and not is_exported:
+        with _flows_of(study, _TO_SCORE, changing=False) as root:
+            from .flows import scoring
+
+            return scoring.score(root, named, _absolute(out), name, *options)
     # A Prefect server of the study's own would take longer to start than a slide takes to score.
-    if not (opened and prefect_url(opened)) or is_exported:
-        from .serving.scoring.direct import score_directly
+    with translating_errors(opened.root if opened else None):
+        from .serving.scoring.choosing import chosen_model
+        from .serving.scoring.sources import score_sources
 
-        return score_directly(opened, name, named, _absolute(out), *options)
-    with _flows_of(study, _TO_SCORE, changing=False) as root:
-        from .flows import scoring
-
-        return scoring.score(root, named, _absolute(out), name, *options)
+        return score_sources(opened, chosen_model(opened, name), named, _absolute(out), *options)
 
 
 def compare(

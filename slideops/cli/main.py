@@ -17,6 +17,9 @@ app = typer.Typer(
 )
 
 
+_WITHOUT_TEMPORARY_FILES = ("init", "inspect", "encoders", "doctor", "rollback", "schedule")
+
+
 def _panel(title: str, *commands: Callable[..., None]) -> None:
     for command in commands:
         app.command(cls=Command, rich_help_panel=title)(command)
@@ -52,20 +55,7 @@ def _about(
     slideops retrain --study study
     slideops score new --study study --out results
     """
-    if context.invoked_subcommand in (
-        "demo",
-        "retrain",
-        "compare",
-        "report",
-        "reproduce",
-        "score",
-        "promote",
-        "models",
-        "ui",
-        "validate",
-        "embed",
-        "forget",
-    ):
+    if context.invoked_subcommand not in _WITHOUT_TEMPORARY_FILES:
         from ..services.process_cleanup import scratch_space
 
         context.with_resource(scratch_space())

@@ -13,10 +13,11 @@ from filelock import FileLock
 
 from ..slides.slide import Slide
 from ..utils.names import patient_key
+from ..utils.tables import read_text_table
 from .dataset import CORRECTIONS, stored_slides, stored_splits
 from .file_index import FileIndex
-from .splits import TRAIN
 from .study import Study
+from .tables.values import TRAIN
 
 JOURNAL = "corrections.jsonl"  # in the study's work folder; lines are only ever added
 
@@ -55,7 +56,7 @@ def in_force(study: Study) -> list[Correction]:
     lines = journal.read_bytes().split(b"\n") if journal.exists() else []
     events = [json.loads(line) for line in lines if line.endswith(b"}")]  # a kill may have cut one short
     table = study.data / CORRECTIONS
-    versioned = pd.read_csv(table, dtype=str, keep_default_na=False) if table.exists() else pd.DataFrame()
+    versioned = read_text_table(table) if table.exists() else pd.DataFrame()
     known = {own["id"]: Correction(**own) for own in [*events, *versioned.to_dict("records")] if "id" in own}
     undone = {event.get("undoes") for event in events}
     return sorted((own for own in known.values() if own.id not in undone), key=lambda own: own.time)

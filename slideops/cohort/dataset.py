@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from ..errors import refuse_newer
 from ..features.settings import FeatureKind
@@ -14,7 +13,12 @@ from ..slides.discovery import annotation_files, find_slides
 from ..slides.naming import slide_id_of
 from ..slides.slide import Slide
 from ..utils.names import readable
+from ..utils.tables import read_text_table
 from .file_index import FileIndex
+from .study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 2  # a version that has neither of the last two files below is still written as format 1
 SLIDES, ANNOTATIONS, LABELS, SPLITS, FORMAT = "slides", "annotations", "labels.csv", "splits.csv", "format_version"
@@ -42,8 +46,11 @@ class Dataset:
     feature_kind: FeatureKind | None = None
 
     @classmethod
-    def read(cls, folder: Path, version: str, file_index: FileIndex, lab: Path) -> "Dataset":
-        slides = {slide.slide_id: slide for slide in stored_slides(folder, lab)}
+    def read(cls, study: Study, version: str, folder: Path | None = None) -> "Dataset":
+        """`folder` holds the version, if the study's data/ does not."""
+        folder = folder or study.data
+        file_index = FileIndex(study.shared)
+        slides = {slide.slide_id: slide for slide in stored_slides(folder, study.lab)}
         slides = {name: slide if slide.digest else file_index.digested(slide) for name, slide in slides.items()}
         entries = [
             Entry(
@@ -132,9 +139,9 @@ def stored_splits(folder: Path) -> dict[str, str]:
     return dict(_read(folder, SPLITS).itertuples(index=False)) if (folder / SPLITS).exists() else {}
 
 
-def _read(folder: Path, name: str) -> pd.DataFrame:
+def _read(folder: Path, name: str) -> "pd.DataFrame":
     refuse_newer(folder, int((folder / FORMAT).read_text(encoding="utf-8")), FORMAT_VERSION)
-    return pd.read_csv(folder / name, dtype=str, keep_default_na=False)
+    return read_text_table(folder / name)
 
 
 def cases_of(entries: Iterable[Entry], by_patient: bool) -> dict[str, list[Entry]]:

@@ -12,7 +12,7 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from ..utils.names import counted, name_key
 from .assemble import Cohort, Issue
-from .splits import EXTERNAL, TRAIN
+from .tables.values import EXTERNAL, TRAIN
 
 LEAST_TRAINING_PATIENTS = 2  # of a class: one to learn from while the other is predicted
 

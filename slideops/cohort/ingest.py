@@ -16,6 +16,7 @@ from ..slides.slide import Slide
 from ..utils.files import atomic_write, remove, require_room, write_text
 from ..utils.logging import log, tracked
 from ..utils.names import counted, readable
+from ..utils.tables import csv_text
 from .assemble import Cohort
 from .corrections import as_table
 from .dataset import (
@@ -103,7 +104,7 @@ def _list_in_place(study: Study, slides: Sequence[Slide]) -> None:
 
 
 def _write_table(path: Path, table: pd.DataFrame) -> None:
-    write_text(path, table.to_csv(index=False, lineterminator="\n"))
+    write_text(path, csv_text(table))
 
 
 def _clear_others(study: Study, kept: set[Path], known: set[str]) -> None:

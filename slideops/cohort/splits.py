@@ -8,9 +8,8 @@ import pandas as pd
 from ..utils.hashing import digest_of
 from ..utils.names import name_key
 from .dataset import Versioned
+from .tables.values import EXTERNAL, TEST, TRAIN
 
-TRAIN, TEST, EXTERNAL = "train", "test", "external"
-SET_NAMES = {TRAIN: "training", TEST: "held-out", EXTERNAL: "external"}
 HELD_OUT = 0.2
 
 

@@ -126,16 +126,27 @@ class Study:
     @property
     def relatives(self) -> list["Study"]:
         """These are the other studies that share its features and split."""
-        named = [Path(os.fsdecode(note.read_bytes())) for note in sorted(self.shared.glob("shared-with/[!.]*"))]
-        folders = [self.locate(self.settings.shares_with or Path()), *named]
+        folders = [self.locate(self.settings.shares_with or Path()), *self.origin.noted_folders("shared-with")]
         others = {folder.resolve() for folder in folders if (folder / SETTINGS_FILE).exists()} - {self.root}
         return list(map(Study.open, sorted(others)))
 
     def announce(self) -> None:
         """Tell the study that it shares with where it is now."""
         if self.origin is not self:
-            with atomic_write(self.shared / "shared-with" / digest_of(self.root)) as note:
-                note.write_bytes(os.fsencode(self.root))
+            self.origin.note_folder("shared-with", self.root)
+
+    def note_folder(self, kind: str, folder: Path) -> None:
+        if self.writable:
+            with atomic_write(self.work / kind / digest_of(folder)) as note:
+                note.write_bytes(os.fsencode(folder))
+
+    def noted_folders(self, kind: str) -> list[Path]:
+        return [Path(os.fsdecode(note.read_bytes())) for note in sorted(self.work.glob(f"{kind}/[!.]*"))]
+
+    def refuse_own(self, out: Path) -> None:
+        """Check a folder that results are to be written to."""
+        if out.is_file() or any(map(out.is_relative_to, (self.data, self.work, self.root / ".dvc"))):
+            raise SlideopsError(f"{out} is a file, or is among the study's own files. Choose another folder.")
 
     @property
     def bucket(self) -> str | None:

@@ -9,7 +9,7 @@ from ..utils.logging import grouped
 from ..utils.names import counted
 from .assemble import Cohort, Issue
 from .changes import Changes
-from .splits import EXTERNAL, SET_NAMES, TEST, TRAIN
+from .tables.values import EXTERNAL, SET_NAMES, TEST, TRAIN
 
 _BRIEF = 5
 INKED_ABOVE = 0.03  # of the slide; dark edges and folds stay below it

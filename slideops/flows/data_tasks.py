@@ -5,7 +5,6 @@ import time
 from ..cohort import validation
 from ..cohort.assemble import Cohort, assemble
 from ..cohort.dataset import Dataset
-from ..cohort.file_index import FileIndex
 from ..cohort.ingest import ingest
 from ..cohort.study import Study
 from ..cohort.versioning.versions import data_lock, folder_of, pinned_version, record_version, restore_data
@@ -29,7 +28,7 @@ def validate_and_version(study: Study, scheduled: bool = False) -> Dataset:
             for line in result.lines(brief=True):
                 log.info(line)
             step(ingest, cohort, study)
-        return Dataset.read(study.data, step(record_version, study), FileIndex(study.shared), study.lab)
+        return Dataset.read(study, step(record_version, study))
 
 
 def pinned_dataset(study: Study) -> Dataset:
@@ -37,7 +36,7 @@ def pinned_dataset(study: Study) -> Dataset:
     step(prepare, study)
     if not (version := pinned_version(study)) or not study.data.exists():
         raise SlideopsError("The study has no data version here yet. Run `slideops retrain`.")
-    return Dataset.read(folder_of(study, version), version, FileIndex(study.shared), study.lab)
+    return Dataset.read(study, version, folder_of(study, version))
 
 
 def prepare(study: Study) -> None:

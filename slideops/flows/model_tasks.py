@@ -9,8 +9,8 @@ from mlflow.entities.model_registry import ModelVersion
 
 from ..cohort.dataset import Dataset
 from ..cohort.lab import Lab
-from ..cohort.splits import TRAIN
 from ..cohort.study import Study
+from ..cohort.tables.values import TRAIN
 from ..cohort.versioning.versions import secret_of
 from ..errors import LostSlideError, SlideopsError
 from ..models.model import Marker

@@ -11,13 +11,12 @@ from typing import Any
 import pandas as pd
 
 from ..cohort.dataset import LABELS, Dataset
-from ..cohort.file_index import FileIndex
 from ..cohort.lab import Lab
-from ..cohort.splits import TRAIN
 from ..cohort.study import Study
+from ..cohort.tables.values import TRAIN
 from ..cohort.versioning.versions import pinned_version
 from ..errors import SlideopsError
-from ..models.artifacts import PLAN, answers_of
+from ..models.artifacts import PLAN, answers_of, classes_in
 from ..models.method import Case, labels_of
 from ..models.recipes import METHODS
 from ..services.cluster import Cluster
@@ -35,11 +34,11 @@ _FEWEST_PATIENTS = 10
 
 def report(study: Study, registry: Registry, name: str | None, out: Path) -> Report:
     """With no version named, it is the champion or, where there is none, the newest."""
-    newest = [own.version for own in registry.versions() if not registry.champion_number()]
-    version = registry.version(name or str(next(iter(newest), CHAMPION)))
+    usual = registry.champion_number() or next((own.version for own in registry.versions()), CHAMPION)
+    version = registry.version(name or str(usual))
     if not (study.data / LABELS).exists():
         raise SlideopsError("The study's data are not on this machine yet. `slideops validate` brings them.")
-    dataset = Dataset.read(study.data, pinned_version(study) or "", FileIndex(study.shared), study.lab)
+    dataset = Dataset.read(study, pinned_version(study) or "")
     plan = Plan.read(registry.artifact(version, PLAN))
     return write_report(study, registry, version, dataset, out, partial(_learning_curve, study, dataset, plan))
 
@@ -52,8 +51,8 @@ def _learning_curve(
         return LearningCurve([], pd.DataFrame(), f"{none} this recipe does not learn from stored features.")
     training = reported[reported.split == TRAIN]
     # The classes may have been renamed since.
-    names = [name.removeprefix("p_") for name in reported.filter(regex="^p_")]
-    plan = plan.model_copy(update={"target": plan.target.renamed(dict(zip(plan.target.classes, names, strict=False)))})
+    names = dict(zip(plan.target.classes, classes_in(reported), strict=False))
+    plan = plan.model_copy(update={"target": plan.target.renamed(names)})
     cases = _stored_cases(study, dataset, plan, training)
     if len(cases) < len(training) / 2:
         return LearningCurve([], pd.DataFrame(), f"{none} the study no longer has the features of this version.")

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 
 from ..cohort.dataset import Dataset
-from ..cohort.file_index import FileIndex
 from ..cohort.study import Study
 from ..cohort.versioning.forgotten import successor
 from ..cohort.versioning.versions import export_version
@@ -24,9 +23,7 @@ class Reproduced:
     dataset_version: str
     data: Path  # a copy of that version of the data
     same_code: bool
-    largest_difference: (
-        float | None
-    )  # between the two's out-of-fold probabilities or values; None if their cases differ
+    largest_difference: float | None  # between their out-of-fold probabilities or values; None if the cases differ
 
 
 @study_flow
@@ -40,7 +37,7 @@ def reproduce(folder: Path, version: str) -> Reproduced:
     plan = plan.model_copy(update={"dataset_version": successor(study, plan.dataset_version)})
     with study.exclusive(), Cluster(study) as cluster:
         data = step(export_version, study, plan.dataset_version)
-        dataset = Dataset.read(data, plan.dataset_version, FileIndex(study.shared), study.lab)
+        dataset = Dataset.read(study, plan.dataset_version, data)
         prepared = step(embed, study, dataset, plan, cluster, whole=True)
         again = step(search_and_register, study, registry, prepared, cluster, {"reproduces": str(original.version)})
     before, now = (read_table(registry.artifact(v, OUT_OF_FOLD)).set_index("case") for v in (original, again))

@@ -135,7 +135,7 @@ def _of_others(study: Study, traces: Traces) -> set[Path]:
     """Return the files that the study's recipe has for the other slides of its present version."""
     with suppress(SlideopsError, FileNotFoundError):
         store = store_for(study_recipe(study, study.settings.recipe), study.features)
-        entries = Dataset.read(study.data, pinned_version(study) or "", FileIndex(study.shared), study.lab).entries
+        entries = Dataset.read(study, pinned_version(study) or "").entries
         others = [entry.slide for entry in entries if entry.slide.digest not in traces.digests]
         return {store.path(own, store.key(own, own.mpp or 0, um)) for own in others for um in store.settings.cell_um}
     return set()

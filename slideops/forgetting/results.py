@@ -1,6 +1,5 @@
 """A patient's rows and pictures are taken out of the batches that a study has scored."""
 
-import csv
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +8,11 @@ from pathlib import Path
 from ..cohort.study import Study
 from ..cohort.tables.matching import bare_id
 from ..cohort.versioning.rewriting import Traces
-from ..serving.records import PREDICTIONS, read_records
+from ..serving.records import PREDICTIONS, read_cells, read_records
 from ..serving.scoring.output import PATIENTS, REPORT, SUMMARY, Output, batches_of
 from ..utils.files import write_text
 from ..utils.names import patient_key
+from ..utils.tables import csv_text, read_text_table
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ class Results:
     def changed(self) -> list[Path]:
         """These files have become the user's, and are left."""
         output = Output(self.folder, "")
-        files = [self.folder / name for name in (PREDICTIONS, PATIENTS, SUMMARY, REPORT)]
-        return sorted({own for own in (*files, *self._pictures(output)) if own.exists()} - output.own.listed())
+        return sorted({own for own in (*output.tables, *self._pictures(output)) if own.exists()} - output.own.listed())
 
     def erase(self) -> None:
         output = Output(self.folder, "")
@@ -62,23 +61,17 @@ class Results:
                 output.forget(slide)
 
     def _drop_rows(self, output: Output, name: str) -> None:
-        table = read_records(self.folder / name)
+        table = read_cells(self.folder / name)
         theirs = (
             table.slide_id.isin(self.slides)
             | table.patient_id.isin(self.slides)
             | table.patient_id.map(patient_key).isin(self.keys)
         )
-        with (self.folder / name).open(encoding="utf-8", newline="") as file:
-            header, *rows = csv.reader(file)
         with output.writing(name) as path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("w", encoding="utf-8", newline="") as file:
-                csv.writer(file, lineterminator="\n").writerows(
-                    [header, *(row for row, own in zip(rows, theirs, strict=True) if not own)]
-                )
+            write_text(path, csv_text(read_text_table(self.folder / name)[~theirs]))
 
     def _pictures(self, output: Output) -> list[Path]:
-        return [file for slide in self.slides for file in (output.heatmap(slide), output.geojson(slide))]
+        return [file for slide in self.slides for file in output.shown(slide)]
 
 
 def _patients_in(folder: Path) -> dict[str, str]:

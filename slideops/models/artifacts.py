@@ -51,6 +51,10 @@ def as_text(table: pd.DataFrame) -> str:
     return str(table.to_json(orient="split", index=False, double_precision=15))
 
 
+def classes_in(table: pd.DataFrame) -> list[str]:
+    return [name.removeprefix("p_") for name in table.filter(regex="^p_")]
+
+
 def odds_in(row: Mapping[str, Any]) -> dict[str, float]:
     return {key[2:]: row[key] for key in row if key.startswith("p_")}
 

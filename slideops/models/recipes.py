@@ -17,6 +17,7 @@ from ..utils.settings import Settings, explain
 from . import params
 from .heads.params import head_params
 from .method import Context, Method
+from .targets.target import Target
 
 Params = dict[str, JsonValue]
 _STRONG = "strong"  # stands for the strong view's cell size in `params` and `search`
@@ -181,6 +182,11 @@ def with_strong_encoder(changes: Mapping[str, Mapping[str, Any]], encoder: str) 
 def recipe_names(changes: Mapping[str, object], imported: bool = False) -> list[str]:
     usable = {name: own for name, own in _built_in().items() if "with_imported_features" in own or not imported}
     return list(usable | dict(changes))
+
+
+def learns_order(method: str, target: Target) -> bool:
+    """Tell whether the order of the classes goes into training, and so cannot be changed afterwards."""
+    return target.learns_order or METHODS[method].fine_tunes
 
 
 def build_method(name: str, settings: Params, context: Context) -> Method[Any]:

@@ -2,10 +2,12 @@
 
 import os
 import re
+import socket
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ..cohort.study import Study
+from ..errors import SlideopsError
 
 _SQLITE = "sqlite:///"
 
@@ -66,3 +68,13 @@ def prefect_url(study: Study) -> str | None:
 
 def ray_address(study: Study) -> str | None:
     return os.environ.get("RAY_ADDRESS") or study.settings.services.ray
+
+
+def listening_on(port: int) -> socket.socket:
+    """Only this machine can reach it. The port 0 is any that is free."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise SlideopsError(f"Port {port} is in use. Choose another with --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -21,7 +20,7 @@ from ..utils.files import write_text
 from ..utils.logging import libraries_logging_to
 from ..utils.parallel import off_the_event_loop
 from ..utils.privacy import redacted
-from .addresses import prefect_url
+from .addresses import listening_on, prefect_url
 from .empty_databases import copy_empty_database, keep_empty_database
 from .error_translation import translating_errors
 from .process_cleanup import cleaned_up
@@ -61,11 +60,7 @@ def own_server(study: Study, scheduling: int | None) -> Iterator[Server]:
     if not (home / "password").exists():
         write_text(home / "password", f"slideops:{secrets.token_hex(16)}")
     password = (home / "password").read_text(encoding="utf-8")
-    try:
-        listener = socket.create_server(("127.0.0.1", scheduling or 0))
-    except OSError as error:
-        raise SlideopsError(f"Port {scheduling} is in use. Choose another with --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = listening_on(scheduling or 0)
     origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
     environment = {
         "PREFECT_HOME": str(home),

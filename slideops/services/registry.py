@@ -131,8 +131,8 @@ class Registry:
     def model_folder(self, version: ModelVersion) -> Path:
         return self.artifact(version, MODEL_FOLDER)
 
-    def has_artifact(self, version: ModelVersion, name: str) -> bool:
-        return name in {own.path for own in self.client.list_artifacts(str(version.run_id))}
+    def artifacts(self, version: ModelVersion) -> set[str]:
+        return {own.path for own in self.client.list_artifacts(str(version.run_id))}
 
     def current_artifact(self, version: ModelVersion, name: str) -> Path:
         """Return a file that is rewritten now and then, and so must not come from an earlier download."""

@@ -10,6 +10,7 @@ import webbrowser
 from ..errors import SlideopsError
 from ..utils.logging import log
 from ..utils.privacy import redacted
+from .addresses import listening_on
 from .process_cleanup import cleaned_up
 from .registry import Registry
 
@@ -19,8 +20,7 @@ def serve_ui(registry: Registry, port: int) -> None:
     if registry.uri.startswith(("http:", "https:")):
         show_page("The study's runs are", f"{redacted(registry.uri).rstrip('/')}/{runs}")
         return
-    if _answers(port):
-        raise SlideopsError(f"Port {port} is in use. Choose another with --port.")
+    listening_on(port).close()
     # In variables, as the database's address may hold a password and anyone can list a command's arguments.
     settings = {"MLFLOW_BACKEND_STORE_URI": registry.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]

@@ -1,12 +1,10 @@
 """A model is exported as one folder for someone else, with its card and lineage, and with no mark of any patient."""
 
 import json
-import shutil
 from pathlib import Path
 
 from ..cohort.study import Study
 from ..errors import SlideopsError
-from ..models.model import MANIFEST
 from ..services.registry import CARD, Registry
 from ..utils.files import atomic_write, write_text
 from .promotion.card import card_of
@@ -21,14 +19,8 @@ def export_model(study: Study, registry: Registry, name: str, out: Path) -> dict
     model = RegisteredModel.registered(registry, version)
     lineage = {"version": model.version} | model.lineage
     with atomic_write(out) as folder:
-        shutil.copytree(
-            model.folder, folder, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile
-        )
-        for path in (folder, *folder.rglob("*/")):
-            path.chmod(path.stat().st_mode | 0o700)  # the study's own may be read-only
         # Ids can be found from the marks of a model of format 1, and the others are of no use outside the study.
-        [manifest] = folder.glob(f"data/*/{MANIFEST}")
-        write_text(manifest, json.dumps(model.manifest | {"trained_on": []}, indent=2))
+        model.copy_to(folder, trained_on=[])
         write_text(folder / LINEAGE_FILE, json.dumps(lineage, indent=2))
         write_text(folder / CARD, card_of(study, registry, version))
     return lineage

@@ -6,14 +6,16 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from ..evaluation.metrics import Predictions
 from ..models.targets.target import Target
 from ..utils.files import atomic_write
+from ..utils.tables import read_text_table
 from .runtime.scorer import NOT_A_NUMBER, Answer, PlainHeat
+
+if TYPE_CHECKING:  # scoring a few slides would take a tenth longer for loading it
+    import pandas as pd
 
 PREDICTIONS = "predictions.csv"
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
@@ -86,8 +88,15 @@ def write_records(
             writer.writerow(as_cell(values[column]) for column in header)
 
 
-def read_records(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path, dtype=str, keep_default_na=False).replace(rf"^'(?={_FORMULA})", "", regex=True)
+def read_cells(path: Path) -> "pd.DataFrame":
+    """Undo `as_cell`."""
+    return read_text_table(path).replace(rf"^'(?={_FORMULA})", "", regex=True)
+
+
+def read_records(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+
+    table = read_cells(path)
     numbers = {name: pd.to_numeric(table[name]) for name in table if name.startswith("p_")}
     return table.assign(**numbers, in_training=table.in_training == "true")
 

@@ -1,6 +1,7 @@
 """This release sees a registered model through the plain interface of the code that the model carries."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,7 +19,7 @@ from ..errors import SlideopsError, refuse_newer
 from ..models.model import FORMAT_VERSION, MANIFEST
 from ..models.targets.target import Target, stored_target
 from ..slides.slide import Slide
-from ..utils.files import Relocation
+from ..utils.files import Relocation, write_text
 from ..utils.hashing import digest_files
 from .records import Record
 from .runtime.scorer import PlainCase, Scorer
@@ -65,9 +66,13 @@ class RegisteredModel:
 
     @classmethod
     def registered(cls, registry: "Registry", version: "ModelVersion") -> "RegisteredModel":
-        lineage = {"study": registry.name, "run_id": str(version.run_id)}
-        lineage |= {key: version.tags.get(key, "") for key in _LINEAGE}
-        return cls(registry.model_folder(version), str(version.version), lineage)
+        return cls.of(registry.model_folder(version), version.version, registry.name, str(version.run_id), version.tags)
+
+    @classmethod
+    def of(cls, folder: Path, number: object, study: str, run_id: str, tags: dict[str, str]) -> "RegisteredModel":
+        return cls(
+            folder, str(number), {"study": study, "run_id": run_id} | {key: tags.get(key, "") for key in _LINEAGE}
+        )
 
     @classmethod
     def in_folder(cls, folder: Path, name: str) -> "RegisteredModel":
@@ -118,6 +123,17 @@ class RegisteredModel:
                 answers = scorer.score([request.plain() for request in alike], store)
                 for answer, request in zip(answers, alike, strict=True):
                     yield Record.parse(request.slides[0].slide_id, answer)
+
+    def copy_to(self, folder: Path, **changes: object) -> Path:
+        """Make a copy that can be written to, with these changes to its manifest. Return where that lies."""
+        shutil.copytree(
+            self.folder, folder, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile
+        )
+        for path in (folder, *folder.rglob("*/")):
+            path.chmod(path.stat().st_mode | 0o700)  # the study's own may be read-only
+        manifest = folder / self._manifest_file.relative_to(self.folder)
+        write_text(manifest, json.dumps(self.manifest | changes, indent=2))
+        return manifest
 
     def relocated(self, move: Relocation) -> "RegisteredModel":
         return replace(self, folder=move(self.folder))

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from ..evaluation.intervals import Interval
 from ..evaluation.metrics import Metrics, in_words
@@ -16,6 +15,9 @@ from ..utils.logging import grouped
 from ..utils.names import counted, patient_key
 from .records import PREDICTIONS, Record, predictions_in, read_records
 from .registered_model import RegisteredModel
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _USUALLY_UNFAMILIAR = 0.15  # of new patients from the training cohort, at most
 _DRIFT_P = 0.01
@@ -47,10 +49,10 @@ class Summary:
     time: str = field(default_factory=lambda: datetime.now().astimezone().isoformat(timespec="seconds"))
 
     @property
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """It holds the rows of predictions.csv, with ids and labels as text."""
         table = read_records(self.out / PREDICTIONS)
-        return table if self.classes else table.assign(prediction=pd.to_numeric(table.prediction))
+        return table if self.classes else table.assign(prediction=table.prediction.replace("", "nan").astype(float))
 
     def lines(self) -> list[str]:
         counts = ", ".join(f"{count} {status}" for status, count in self.statuses.items())

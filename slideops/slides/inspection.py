@@ -13,7 +13,7 @@ from ..utils.files import atomic_write, file_name
 from ..utils.logging import tracked
 from ..utils.ownership import OwnFiles
 from .grid import Grid, Layout
-from .pixels import read_picture
+from .pixels import png_of, read_picture
 from .pool import ReaderPool
 from .readers.opening import open_reader
 from .slide import Slide, resolve_mpp
@@ -108,4 +108,4 @@ def draw_overlay(slide: Slide, overview: Overview, grid: Grid | None, path: Path
         rings = shapely.get_rings(shapely.get_parts(region.shape))
         cv2.polylines(canvas, [placed(np.array(ring.coords)) for ring in rings], True, _ANNOTATION, 3)
     with atomic_write(path) as partial:
-        partial.write_bytes(cv2.imencode(".png", canvas[..., ::-1])[1].tobytes())
+        partial.write_bytes(png_of(canvas[..., ::-1]))

@@ -62,3 +62,8 @@ def read_box(path: Path, box: Box, width: int, height: int) -> Pixels:
         grows = size[0] * size[1] > pixels.shape[0] * pixels.shape[1]
         pixels = cast(Pixels, cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC if grows else cv2.INTER_AREA))
     return pixels
+
+
+def png_of(pixels: NDArray[Any]) -> bytes:
+    """They are grey, or in OpenCV's order of blue, green, red and perhaps alpha."""
+    return cv2.imencode(".png", pixels)[1].tobytes()

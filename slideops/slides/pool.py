@@ -59,6 +59,10 @@ class ReaderPool:
         for worker in self._workers:
             worker.connect()
 
+    def prepare(self, function: Callable[..., object]) -> Future[str | SlideError]:
+        """Have a reader import what the function needs, which its first call would otherwise wait for."""
+        return self.submit(repr, function)
+
     def submit(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R | SlideError]:
         """Run a module-level function in a reader. Whatever goes wrong comes back as a value."""
         return self._threads.submit(self._run, (function, args, kwargs))

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..cohort.dataset import Dataset, Entry, cases_of
-from ..cohort.splits import EXTERNAL
 from ..cohort.study import Study
+from ..cohort.tables.values import EXTERNAL
 from ..errors import SlideopsError
 from ..evaluation.metrics import Integers
 from ..features.encoders.encoder import Encoder, fetch_encoders
 from ..features.store import Embedded, Store
 from ..models.method import Case, Context, labels_of
-from ..models.recipes import METHODS, Recipe, load_recipe
+from ..models.recipes import METHODS, Recipe, learns_order, load_recipe
 from ..models.targets.target import AnyTarget, stored_target
 from ..slides.slide import PREPROCESSING_VERSION
 from ..utils.hashing import digest_of
@@ -92,8 +92,7 @@ class Plan(Settings):
         paths: Any = {"encoder": True, "views": {"__all__": {"encoder"}}}
         plan = self.model_dump(exclude={"recipe": {"description": True, "features": paths}, "target": True})
         # The target's other settings reach a trained model as it is. Only some methods learn the order of the classes.
-        learns_order = self.target.learns_order or METHODS[self.recipe.method].fine_tunes
-        learnt = (self.target.classes, self.target.ordered) if learns_order else None
+        learnt = (self.target.classes, self.target.ordered) if learns_order(self.recipe.method, self.target) else None
         plan["target"] = [self.target.kind, learnt]
         configs = [encoder.config for encoder in self.encoders().values()]
         return digest_of(plan, configs, sorted(failed), VERSION, PREPROCESSING_VERSION)

@@ -49,15 +49,7 @@ def train(plan: Plan, job: Job, run: Run, folder: Path, cluster: Cluster, marker
     run.log({**best.params, "committee": "; ".join(names[index] for index in final.ensemble)}, errors)
     run.log_scores(job, final.nested_scores, final.predictions, step=len(best.history))
     run.log_figures(job, final.predictions)
-    members = [
-        {
-            "name": names[i],
-            "params": trials[i].params,
-            "weight": weight,
-            "losses": list(map(job.loss, trials[i].history)),
-        }
-        for i, weight in weights.items()
-    ]
+    members = [{"name": names[index], "losses": list(map(job.loss, trials[index].history))} for index in weights]
     run.log_text(SEARCH, json.dumps({"finished": sum(not trial.short for trial in trials), "members": members}))
     for name, predictions in ((OUT_OF_FOLD, final.predictions), (FIXED_OUT_OF_FOLD, final.unsearched)):
         run.log_text(name, predictions_table(job.target, predictions, job.cases, marker, fold=job.folds))

@@ -1,5 +1,6 @@
 """Pages load nothing, and on them users' text stays text."""
 
+import base64
 from functools import cache
 from pathlib import Path
 
@@ -16,3 +17,7 @@ def templates_beside(*module_files: str) -> Environment:
     pages.filters["metric"] = metric_name
     pages.filters["heading"] = lambda text: text[:1].upper() + text[1:]
     return pages
+
+
+def data_uri(kind: str, image: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"

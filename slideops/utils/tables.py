@@ -1,12 +1,25 @@
-"""Results give their table as a DataFrame, for notebooks."""
+"""Tables are stored as text, and results give theirs as a DataFrame. pandas is loaded only when one is needed."""
 
+import io
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
+
+
+def read_text_table(source: Path | bytes) -> "pd.DataFrame":
+    """Every cell stays text, so that `007` and `NA` are ids."""
+    import pandas as pd
+
+    return pd.read_csv(io.BytesIO(source) if isinstance(source, bytes) else source, dtype=str, keep_default_na=False)
+
+
+def csv_text(table: "pd.DataFrame") -> str:
+    return str(table.to_csv(index=False, lineterminator="\n"))
 
 
 class Rows(list[T]):

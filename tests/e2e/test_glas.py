@@ -16,7 +16,6 @@ from PIL import Image, ImageFilter
 
 from slideops import api
 from slideops.cohort.dataset import Dataset
-from slideops.cohort.file_index import FileIndex
 from slideops.cohort.study import Study
 from slideops.evaluation.metrics import summary
 from slideops.evaluation.significance import beats_chance
@@ -132,7 +131,7 @@ def test_under_another_stain_a_call_is_kept_or_flagged(followed):
 def test_shuffled_labels_are_at_chance_and_crown_no_champion(followed):
     """The evidence of a first promotion: the fixed configuration, out of fold and on the held-out patients."""
     study = Study.open(followed.study)
-    dataset = Dataset.read(study.data, "", FileIndex(study.work), study.lab)
+    dataset = Dataset.read(study, "")
     plan = Plan.of(study, dataset, "default", study_recipe(study, "default"))
     store = store_for(plan.recipe, study.features)
     crowned, accuracies = 0, []

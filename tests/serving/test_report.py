@@ -215,7 +215,7 @@ def test_text_stays_text_in_the_report(visit, tmp_path, pictures):
         expect(page.locator("#name")).to_have_text(row.slide_id)
         expect(page.locator("#message")).to_have_text(row.slide_id)
         link = page.locator("#png").evaluate("a => [decodeURIComponent(a.pathname), a.hash]")
-        assert link == [str(Output(tmp_path, "").heatmap(row.slide_id)), ""]
+        assert link == [str(Output(tmp_path, "").shown(row.slide_id)[0]), ""]
         page.keyboard.press("ArrowDown")
     for number in (1, 3, 5):
         expect(column(page, number)).to_have_text(MARKUP[::-1])

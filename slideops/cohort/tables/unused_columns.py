@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ...utils.names import patient_key, says_nothing
-from ..splits import EXTERNAL, TEST
 from .columns import PATIENT, SPLIT, header_key
 from .headers import Tables
 from .sheet import Sheet
-from .values import split_named
+from .values import EXTERNAL, TEST, split_named
 
 _OF_A_PERSON = re.compile(r"patient|subject|participant|donor|mrn|medicalrecord|^nhs|^pat(id|n)|^hospital(no|number)")
 _NOT_AN_ID = re.compile(r"age$|ageat|sex|gender|weight|height|bmi|date|birth|dob|year|status|time|days|months|survival")

@@ -7,12 +7,14 @@ import unicodedata
 from ...utils.names import says_nothing, word_key
 
 MICRONS = re.compile(r"\+?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/px|/pixel)?)?")
+TRAIN, TEST, EXTERNAL = "train", "test", "external"
+SET_NAMES = {TRAIN: "training", TEST: "held-out", EXTERNAL: "external"}
 SPLITS = {
-    "train": "train", "training": "train", "val": "train", "valid": "train", "validation": "train",
-    "test": "test", "testing": "test", "holdout": "test", "heldout": "test",
-    "external": "external", "externaltest": "external", "externalvalidation": "external",
-    "testset": "test", "externalcohort": "external", "externalset": "external", "internal": "",
-}  # fmt: skip
+    **dict.fromkeys(("train", "training", "val", "valid", "validation"), TRAIN),
+    **dict.fromkeys(("test", "testing", "testset", "holdout", "heldout"), TEST),
+    **dict.fromkeys(("external", "externaltest", "externalvalidation", "externalcohort", "externalset"), EXTERNAL),
+    "internal": "",
+}
 
 
 def parse_split(cell: str) -> str:

@@ -1,6 +1,5 @@
 """Every data version that holds a patient is made again without them, and the old one's own files are destroyed."""
 
-import io
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from ...slides.discovery import find_slides
 from ...slides.slide import Slide
 from ...utils.files import remove, write_text
 from ...utils.names import patient_key
+from ...utils.tables import csv_text, read_text_table
 from ..dataset import CORRECTIONS, DEPARTED, IN_PLACE, LABELS, SLIDES, SPLITS, belongs_to, stored_slides
 from ..study import Study
 from .cache import Cache
@@ -57,7 +57,9 @@ class Rewriting:
         self._superseded = set(rewritten(study))
         self._files = {version: cache.files(version) for version in cache.obtainable(versions)}
         self._tables = {
-            version: {name: _table(cache.read(files[PurePath(name)])) for name in _TABLES if PurePath(name) in files}
+            version: {
+                name: read_text_table(cache.read(files[PurePath(name)])) for name in _TABLES if PurePath(name) in files
+            }
             for version, files in self._files.items()
             if version not in self._superseded
         }
@@ -71,7 +73,7 @@ class Rewriting:
             for row in tables[LABELS].itertuples():
                 owners.setdefault((row.file, contents.get(row.file, "")), set()).add(patient_key(row.patient_id))
         if (labels := self._study.data / LABELS).exists():
-            present = set(_table(labels.read_bytes()).patient_id.map(patient_key))
+            present = set(read_text_table(labels).patient_id.map(patient_key))
         # An id that some other patient still has is theirs, and a slide was only ever filed under it by mistake.
         return {key for own in owners.values() if own & keys for key in own} - present
 
@@ -107,7 +109,7 @@ class Rewriting:
             files = {path: oid for path, oid in self._files[version].items() if path not in doomed}
             for name, table in tables.items():
                 files[PurePath(name)] = self._cache.add_bytes(
-                    _text(table[~traces.rows_of(name, table, stored)]).encode()
+                    csv_text(table[~traces.rows_of(name, table, stored)]).encode()
                 )
             successors[version] = self._cache.add_version(files)
         if successors:
@@ -120,7 +122,7 @@ class Rewriting:
         ]:
             remove(file)
         for name, table in reversed(tables.items()):  # the labels go last, since they name the rest
-            write_text(data / name, _text(table[~traces.rows_of(name, table, stored)]))
+            write_text(data / name, csv_text(table[~traces.rows_of(name, table, stored)]))
         for folder in sorted(data.glob("*/**/*/"), reverse=True):
             if not any(folder.iterdir()):
                 folder.rmdir()
@@ -141,12 +143,4 @@ class Rewriting:
 
 
 def _tables_in(folder: Path) -> dict[str, pd.DataFrame]:
-    return {name: _table((folder / name).read_bytes()) for name in _TABLES if (folder / name).exists()}
-
-
-def _table(content: bytes) -> pd.DataFrame:
-    return pd.read_csv(io.BytesIO(content), dtype=str, keep_default_na=False)
-
-
-def _text(table: pd.DataFrame) -> str:
-    return str(table.to_csv(index=False, lineterminator="\n"))
+    return {name: read_text_table(folder / name) for name in _TABLES if (folder / name).exists()}

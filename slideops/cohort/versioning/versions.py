@@ -1,13 +1,11 @@
 """DVC holds the content of each data version, and data.dvc names the current one."""
 
 import hmac
-import io
 import os
 import re
 import subprocess
 from pathlib import Path, PurePath
 
-import pandas as pd
 import yaml
 from filelock import BaseFileLock, FileLock
 
@@ -112,12 +110,11 @@ def export_slides(study: Study, version: str, names: set[str], folder: Path) -> 
         )
 
 
-def labels_of_version(study: Study, version: str) -> pd.DataFrame:
+def labels_of_version(study: Study, version: str) -> bytes:
     from .cache import opened
 
     with opened(study) as cache:
-        table = cache.read(cache.files(successor(study, version))[PurePath(LABELS)])
-    return pd.read_csv(io.BytesIO(table), dtype=str, keep_default_na=False)
+        return cache.read(cache.files(successor(study, version))[PurePath(LABELS)])
 
 
 def secret_of(study: Study, version: str) -> bytes:

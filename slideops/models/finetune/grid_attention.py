@@ -1,33 +1,23 @@
 """This is grid attention as Tomita et al. 2019 published it: the encoder learns through the attention."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
 from scipy.special import softmax
 
 from ...evaluation.metrics import Floats, Integers, Scores
-from ..method import Case, Heat, Method, Prediction
+from ..method import Case, Heat, Prediction
 from ..params import GridParams
 from .aggregation import margins_of, most_severe
 from .crops import Squares
 from .tissue_grid import TissueGrid, downscaling_of
-from .trainer import Example, FineTuner
+from .trainer import Example, Tuned
 
 
-class TrainedAttention(Method[GridParams]):
-    @cached_property
-    def tuner(self) -> FineTuner:
-        return FineTuner(
-            self.params, self.context, self.params.model_dump(include={"heads", "kernel", "hidden", "dropout"})
-        )
-
-    def state(self) -> dict[str, torch.Tensor]:
-        return self.tuner.state()
-
-    def restore(self, state: dict[str, torch.Tensor]) -> None:
-        self.tuner.restore(state)
+class TrainedAttention(Tuned[GridParams]):
+    head_settings: ClassVar = {"heads", "kernel", "hidden", "dropout"}
 
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         if self.params.pieces:

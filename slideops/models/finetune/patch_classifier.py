@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import TypeVar, get_args
 
 import numpy as np
@@ -13,22 +12,18 @@ from torch import Tensor
 
 from ...evaluation.calibration import balanced_fit
 from ...evaluation.metrics import Floats, Integers, Scores
-from ..method import Case, Heat, Method, Prediction
+from ..method import Case, Heat, Prediction
 from ..params import Aggregation, PatchParams, WindowParams
 from .aggregation import aggregate, fit_thresholds, most_severe
 from .crops import Squares
 from .tissue_grid import TissueGrid, downscaling_of
-from .trainer import Example, FineTuner
+from .trainer import Example, Tuned
 
 V = TypeVar("V", PatchParams, WindowParams)
 
 
-class PatchClassifier(Method[V]):
+class PatchClassifier(Tuned[V]):
     """One training serves every rule. Each member takes its rule and thresholds from the folds that are not its own."""
-
-    @cached_property
-    def tuner(self) -> FineTuner:
-        return FineTuner(self.params, self.context)
 
     @property
     @abstractmethod
@@ -99,10 +94,10 @@ class PatchClassifier(Method[V]):
         return rules | {"shares": self._shares, "downscaling": downscaling}
 
     def state(self) -> dict[str, Tensor]:
-        return self.tuner.state() | {"thresholds": torch.tensor(self._thresholds), "chosen": torch.tensor(self._chosen)}
+        return super().state() | {"thresholds": torch.tensor(self._thresholds), "chosen": torch.tensor(self._chosen)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.tuner.restore(state)
+        super().restore(state)
         self._thresholds = state["thresholds"].numpy()
         self._chosen = state["chosen"].numpy()
 

@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -16,11 +17,12 @@ from ...slides.readers.base import Pixels
 from ...utils.logging import advance
 from ..heads.bag_batch import BagBatch, neighbours_of
 from ..heads.head import Attended
-from ..method import Context, member_weights
+from ..method import Context, Method, member_weights
 from ..params import TuningParams
 from .crops import Crop, chunks_of, read_chunks, readers_for
 from .network import FoldNetworks, members_in
 
+T = TypeVar("T", bound=TuningParams)
 _STANDARDISING_IMAGES = (16, 64)  # two chunks of them, within these bounds
 
 
@@ -49,21 +51,14 @@ class FineTuner:
     def _chunk(self) -> int:
         return max(1, self.params.chunk * 224**2 // self.params.px**2)
 
-    def state(self) -> dict[str, Tensor]:
-        return self.networks.learnt()
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        self._build(members_in(state))
-        self.networks.restore(state)
-
-    def _build(self, members: int) -> None:
+    def build(self, members: int) -> None:
         self.networks = FoldNetworks(self.context, self.params.train == "all", members, self._head)
 
     def train(self, draw_epoch: Callable[[np.random.Generator], list[Example]], members: int) -> None:
         params = self.params
         rng = np.random.default_rng(self.context.seed)
         torch.manual_seed(self.context.seed)
-        self._build(members)
+        self.build(members)
         self._standardise(draw_epoch(rng), rng)
         optimiser = self._optimiser()
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, params.decay)
@@ -191,3 +186,20 @@ class FineTuner:
 
     def read(self, chunks: Iterable[Sequence[Crop]]) -> Iterator[Pixels]:
         return read_chunks(chunks, self.readers, self.params.px)
+
+
+class Tuned(Method[T]):
+    """Such a method learns only its networks, unless it adds to this."""
+
+    head_settings: ClassVar[set[str]] = set()
+
+    @cached_property
+    def tuner(self) -> FineTuner:
+        return FineTuner(self.params, self.context, self.params.model_dump(include=self.head_settings))
+
+    def state(self) -> dict[str, Tensor]:
+        return self.tuner.networks.learnt()
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.tuner.build(members_in(state))
+        self.tuner.networks.restore(state)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,24 +11,14 @@ from scipy.special import softmax
 from ...evaluation.metrics import Floats, Integers, Scores
 from ...features.store import Embedded
 from ...slides.readers.base import Box
-from ..method import Case, Heat, Method, Prediction
+from ..method import Case, Heat, Prediction
 from ..params import TuningParams
 from .crops import TURNS, Whole
 from .tissue_grid import TissueGrid
-from .trainer import Example, FineTuner
+from .trainer import Example, Tuned
 
 
-class WholeImage(Method[TuningParams]):
-    @cached_property
-    def tuner(self) -> FineTuner:
-        return FineTuner(self.params, self.context)
-
-    def state(self) -> dict[str, torch.Tensor]:
-        return self.tuner.state()
-
-    def restore(self, state: dict[str, torch.Tensor]) -> None:
-        self.tuner.restore(state)
-
+class WholeImage(Tuned[TuningParams]):
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         bags = [list(map(self._image, case.slides)) for case in cases]
 

@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from ...cohort.splits import TRAIN
 from ...cohort.study import Study
+from ...cohort.tables.values import TRAIN
 from ...cohort.versioning.versions import labels_of_version, secret_of
 from ...models.model import Marker
+from ...utils.tables import csv_text, read_text_table
 from ..promotion.results import Results
 from ..records import as_cell
 
@@ -36,13 +37,12 @@ def cases_table(study: Study, results: Results) -> pd.DataFrame:
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    safe = table.astype(object).map(as_cell)
-    return str(safe.to_csv(index=False, lineterminator="\n")).encode(errors="backslashreplace")
+    return csv_text(table.astype(object).map(as_cell)).encode(errors="backslashreplace")
 
 
 def _names(study: Study, version: str, by_patient: bool) -> dict[tuple[str, str], tuple[str, str]]:
     """Return the slides and the patient, by the marks of a case and its patient. Release 0.1.0 stored the ids."""
-    rows = labels_of_version(study, version)
+    rows = read_text_table(labels_of_version(study, version))
     marker = Marker(secret_of(study, version))
     of_slides = [(row.slide_id, row.slide_id, row.patient_id) for row in rows.itertuples()]
     of_patients = [(patient, ";".join(own), patient) for patient, own in rows.groupby("patient_id").slide_id]

@@ -1,13 +1,10 @@
 """A report replaces an earlier one in its folder and nothing else. The study notes where, since it names patients."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...cohort.study import Study
-from ...errors import SlideopsError
 from ...utils.files import atomic_write
-from ...utils.hashing import digest_of
 from ...utils.ownership import OwnFiles
 
 FIGURES = "figures"
@@ -16,17 +13,14 @@ _RECEIPTS, _NOTES = "report-receipts", "reported-into"
 
 
 def check_folder(study: Study, out: Path, names: list[str]) -> None:
-    if any(map(out.is_relative_to, (study.data, study.work, study.root / ".dvc"))) or out.is_file():
-        raise SlideopsError(f"{out} is a file, or is among the study's own. Choose another folder for the report.")
+    study.refuse_own(out)
     OwnFiles(out, _RECEIPTS).refuse_others(out / name for name in names)
 
 
 def write_folder(study: Study, out: Path, files: Mapping[str, bytes]) -> None:
     check_folder(study, out, list(files))
     own = OwnFiles(out, _RECEIPTS)
-    if study.writable:
-        with atomic_write(study.work / _NOTES / digest_of(out)) as note:
-            note.write_bytes(os.fsencode(out))
+    study.note_folder(_NOTES, out)
     for earlier in [*out.glob(f"{FIGURES}/*"), out / LEARNING]:
         own.remove(earlier)
     for name, content in files.items():
@@ -37,6 +31,6 @@ def write_folder(study: Study, out: Path, files: Mapping[str, bytes]) -> None:
 
 def reported_tables(study: Study) -> Iterator[tuple[OwnFiles, Path]]:
     """Yield the tables of cases that the study's reports hold."""
-    for note in study.work.glob(f"{_NOTES}/[!.]*"):
-        own = OwnFiles(Path(os.fsdecode(note.read_bytes())), _RECEIPTS)
+    for folder in study.noted_folders(_NOTES):
+        own = OwnFiles(folder, _RECEIPTS)
         yield from ((own, own.folder / name) for name in (CASES, ERRORS, LEARNING) if own.holds(own.folder / name))

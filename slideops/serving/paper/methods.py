@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from ...cohort.splits import EXTERNAL, SET_NAMES, TEST, TRAIN
 from ...cohort.study import Study
+from ...cohort.tables.values import EXTERNAL, SET_NAMES, TEST, TRAIN
 from ...features.settings import Moments, View
 from ...models.recipes import METHODS, Recipe
 from ...models.targets.target import stored_target

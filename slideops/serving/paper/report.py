@@ -12,13 +12,14 @@ from mlflow.entities.model_registry import ModelVersion
 from ...cohort.dataset import Dataset
 from ...cohort.study import Study
 from ...evaluation.metrics import Metrics, in_words
-from ...models.artifacts import HELD_OUT, SEARCH, SOFTWARE
+from ...models.artifacts import HELD_OUT, SEARCH, SOFTWARE, classes_in
 from ...services.registry import CARD, Registry
 from ..promotion.candidate import Candidate
 from ..promotion.card import render_card
 from ..promotion.decisions import history
 from ..promotion.held_out import HeldOutEvaluation
 from ..promotion.results import SPLIT_NAMES, Measured, Results
+from ..records import read_cells
 from .cases import as_csv, cases_table
 from .figures import LearningCurve, figure_files
 from .folder import CASES, ERRORS, LEARNING, check_folder, write_folder
@@ -39,8 +40,11 @@ class Report:
     @property
     def table(self) -> pd.DataFrame:
         """It holds the rows of cases.csv."""
-        text = dict.fromkeys(("slide_id", "patient_id", "site", "label"), str)
-        return pd.read_csv(self.out / CASES, dtype=text, keep_default_na=False, na_values=[""])
+        cases = read_cells(self.out / CASES)
+        numbers = cases.replace("", "nan").apply(pd.to_numeric, errors="coerce")
+        has_classes = bool(classes_in(cases))
+        text = cases.filter(regex="^(slide_id|patient_id|split|site|label)$" + ("|prediction$" if has_classes else ""))
+        return numbers.assign(**text)
 
     def lines(self) -> list[str]:
         figures = [f"{SPLIT_NAMES[side]}: {in_words(own)}" for side, own in self.metrics.items()]
@@ -59,7 +63,7 @@ def write_report(
     check_folder(study, out, [CASES, ERRORS, LEARNING, _METRICS, _METRICS_TABLE, _METHODS, CARD])
     candidate = Candidate(study, registry, version, dataset)
     unseen = ""
-    if not registry.has_artifact(version, HELD_OUT):  # it has not been before the gate, or was in release 0.1.0
+    if HELD_OUT not in registry.artifacts(version):  # it has not been before the gate, or was in release 0.1.0
         unseen = HeldOutEvaluation(study, registry, candidate, None, dataset).assess(uses=0).table
     results = Results.of(registry, version, unseen)
     search, software = (_stored(registry, version, name) for name in (SEARCH, SOFTWARE))
@@ -84,7 +88,7 @@ def write_report(
 
 def _stored(registry: Registry, version: ModelVersion, name: str) -> dict[str, Any]:
     """Release 0.1.0 kept neither the search nor the software."""
-    return json.loads(registry.artifact(version, name).read_bytes()) if registry.has_artifact(version, name) else {}
+    return json.loads(registry.artifact(version, name).read_bytes()) if name in registry.artifacts(version) else {}
 
 
 def _metrics(study: Study, results: Results) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from mlflow.entities.model_registry import ModelVersion
 from ...cohort.dataset import Dataset, Entry, cases_of
 from ...cohort.study import Study
 from ...models.artifacts import OUT_OF_FOLD, odds_in, read_table
-from ...models.recipes import METHODS
+from ...models.recipes import learns_order
 from ...models.targets.class_names import renaming
 from ...models.targets.target import Target
 from ...services.registry import Registry
@@ -57,7 +57,7 @@ class Candidate:
     def can_be_restated(self) -> bool:
         """The code in a model of format 1 knows nothing of it, and some methods learn the order of the classes."""
         reordered = (self.wanted.classes, self.wanted.ordered) != (self.target.classes, self.target.ordered)
-        learnt_the_order = self.target.learns_order or METHODS[self.model.manifest["method"]].fine_tunes
+        learnt_the_order = learns_order(self.model.manifest["method"], self.target)
         return self.model.manifest["format_version"] > 1 and not (reordered and learnt_the_order)
 
     @property

@@ -19,7 +19,7 @@ from .results import SPLIT_NAMES, Results
 
 def card_of(study: Study, registry: Registry, version: ModelVersion) -> str:
     """Release 0.1.0 kept no held-out predictions, so its versions have only the card that it wrote."""
-    if not registry.has_artifact(version, HELD_OUT) and registry.has_artifact(version, CARD):
+    if registry.artifacts(version) & {HELD_OUT, CARD} == {CARD}:
         return registry.artifact(version, CARD).read_text(encoding="utf-8")
     return render_card(study, Results.of(registry, version), history(registry))
 

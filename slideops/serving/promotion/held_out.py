@@ -11,8 +11,8 @@ from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
 from ...cohort.dataset import Dataset, Entry, cases_of
-from ...cohort.splits import EXTERNAL, TEST, TRAIN
 from ...cohort.study import Study
+from ...cohort.tables.values import EXTERNAL, TEST, TRAIN
 from ...cohort.versioning.versions import secret_of
 from ...errors import SlideopsError
 from ...evaluation.metrics import Predictions, Verdict

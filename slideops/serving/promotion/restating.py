@@ -1,9 +1,7 @@
 """Settings that act only on a model's outputs reach it without training, as a new version with the same weights."""
 
 import json
-import shutil
 import tempfile
-from functools import partial
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
@@ -19,14 +17,12 @@ from ...models.artifacts import (
     read_table,
     with_answers,
 )
-from ...models.model import MANIFEST
 from ...models.refolding import refolded_figures
 from ...services.registry import SITES, Registry
-from ...utils.files import write_text
+from ..runtime.self_check import reorder_self_check
 from .candidate import Candidate
 
 RESTATES = "restates"  # the tag that names the version whose weights these are
-_SELF_CHECK = "reference.json"
 _INHERITED = ("dataset_version", "recipe", "code_version", "seed", "inputs", "screening", "forgotten", RESTATES)
 
 
@@ -36,9 +32,10 @@ def restate(registry: Registry, original: Candidate) -> ModelVersion:
     wanted.check()
     run = client.create_run(registry.experiment, run_name=f"version {original.number} with new settings").info.run_id
     restated = {}
-    for name in filter(partial(registry.has_artifact, original.version), (SEARCH, SOFTWARE)):
+    present = registry.artifacts(original.version)
+    for name in present & {SEARCH, SOFTWARE}:
         client.log_artifact(run, str(registry.artifact(original.version, name)))
-    for name in filter(partial(registry.has_artifact, original.version), (OUT_OF_FOLD, FIXED_OUT_OF_FOLD, REFOLDED)):
+    for name in (OUT_OF_FOLD, FIXED_OUT_OF_FOLD, *(present & {REFOLDED})):
         table = read_table(registry.artifact(original.version, name))
         before = predictions_of(table, original.model.target)
         restated[name] = original.target.restated(wanted, before, table.fold.to_numpy())
@@ -59,20 +56,12 @@ def restate(registry: Registry, original: Candidate) -> ModelVersion:
     elif SITES in tags:
         inherited[SITES] = json.dumps(json.loads(tags[SITES]) | {f"by_{plan['folds_by']}": target.metrics(predictions)})
     with tempfile.TemporaryDirectory() as scratch:
-        folder = shutil.copytree(
-            original.model.folder, Path(scratch, "model"), ignore=shutil.ignore_patterns("__pycache__")
-        )
-        [file] = folder.glob(f"data/*/{MANIFEST}")
-        manifest = json.loads(file.read_bytes()) | {"target": target.model_dump()}
         calls = {name: float((predictions.calls == index).mean()) for index, name in enumerate(target.classes)}
-        manifest["training"]["calls"] = calls
-        write_text(file, json.dumps(manifest, indent=2))
-        reference = json.loads(file.with_name(_SELF_CHECK).read_bytes())
-        odds = dict(zip(original.target.classes, reference["probabilities"], strict=True))
-        write_text(
-            file.with_name(_SELF_CHECK),
-            json.dumps(reference | {"probabilities": [odds[name] for name in target.classes]}),
+        training = original.model.manifest["training"] | {"calls": calls}
+        manifest = original.model.copy_to(
+            folder := Path(scratch, "model"), target=target.model_dump(), training=training
         )
+        reorder_self_check(manifest.parent, list(map(original.target.classes.index, target.classes)))
         version = registry.register(folder, run, inherited | {"cv": json.dumps(cv)})
     client.set_terminated(run)
     return version

@@ -10,10 +10,10 @@ import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
-from ...cohort.splits import EXTERNAL, TEST, TRAIN
+from ...cohort.tables.values import EXTERNAL, TEST, TRAIN
 from ...evaluation.intervals import Interval
 from ...evaluation.metrics import Predictions, defined
-from ...models.artifacts import HELD_OUT, OUT_OF_FOLD, PLAN, REFOLDED, predictions_of, read_table
+from ...models.artifacts import HELD_OUT, OUT_OF_FOLD, PLAN, REFOLDED, classes_in, predictions_of, read_table
 from ...models.targets.target import Target, stored_target
 from ...services.registry import SITES, Registry
 
@@ -60,17 +60,17 @@ class Results:
         """`held_out` takes the place of the stored table of that name."""
         plan = json.loads(registry.artifact(version, PLAN).read_bytes())
         training = read_table(registry.artifact(version, OUT_OF_FOLD))
-        if not held_out and registry.has_artifact(version, HELD_OUT):
+        present = registry.artifacts(version)
+        if not held_out and HELD_OUT in present:
             held_out = registry.current_artifact(version, HELD_OUT).read_text(encoding="utf-8")
         unseen = pd.DataFrame(**json.loads(held_out or '{"columns": ["split"]}'))
         tables = {side: unseen[unseen.split == side] for side in (TEST, EXTERNAL)}
         # Classes may have been renamed, or added, between training and the gate.
         trained = stored_target(plan)
-        later = [name.removeprefix("p_") for name in unseen.filter(regex="^p_")]
+        later = classes_in(unseen)
         names = dict(zip(trained.classes, later, strict=False))
         tables[TRAIN] = _renamed(training, names).assign(split=TRAIN, dataset_version=plan["dataset_version"])
-        has_refolded = registry.has_artifact(version, REFOLDED)
-        refolded = _renamed(read_table(registry.artifact(version, REFOLDED)), names) if has_refolded else None
+        refolded = _renamed(read_table(registry.artifact(version, REFOLDED)), names) if REFOLDED in present else None
         filled = {side: own for side, own in tables.items() if len(own)}
         return cls(version, plan, trained.renamed(names).widened(later), filled, refolded)
 

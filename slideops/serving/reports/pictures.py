@@ -1,6 +1,5 @@
 """A reader draws these pictures of one scored slide."""
 
-import base64
 import json
 from dataclasses import dataclass
 from itertools import chain
@@ -14,12 +13,13 @@ from numpy.typing import NDArray
 
 from ...features.reading import opened
 from ...slides.naming import is_feature_name
-from ...slides.pixels import Picture, read_picture, read_squares
+from ...slides.pixels import Picture, png_of, read_picture, read_squares
 from ...slides.readers.base import Box, Pixels
 from ...slides.readers.opening import open_reader
 from ...utils.files import atomic_write, write_text
+from ...utils.pages import data_uri
 from ..runtime.scorer import PlainHeat
-from .heat import FAINTEST, Levels, Mosaic, hottest, levels_of, relative
+from .heat import FAINTEST, Mosaic, hottest, levels_of, relative
 from .qupath import qupath_corners, write_geojson
 
 _HEATMAP_PX = 1600
@@ -54,7 +54,7 @@ def illustrate(path: Path, heat: PlainHeat, strength: float, heatmap: Path, geoj
     picture = read_picture(path, _HEATMAP_PX) if has_pixels else _outline(coords, side)
     drawn = Mosaic.of(picture, coords, side, levels_of(maps[:, :1])).over(picture.pixels)
     with atomic_write(heatmap) as partial:
-        partial.write_bytes(_png(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR)))
+        partial.write_bytes(png_of(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR)))
 
     corners = qupath_corners(open_reader(path), coords, side) if has_pixels else coords
     if for_qupath := has_pixels or _in_slide_pixels(path):
@@ -102,9 +102,9 @@ def _in_slide_pixels(features: Path) -> bool:
 
 def _packed(mosaic: Mosaic, most_bytes: int) -> dict[str, Any]:
     """Pack the maps as one grey image, each below the last."""
-    maps = _png(np.vstack(list(mosaic.levels)))
-    maps = maps if len(maps) <= most_bytes else _png(mosaic.levels[0])
-    return {"maps": _data_uri("png", maps), "widths": mosaic.widths.tolist(), "heights": mosaic.heights.tolist()}
+    maps = png_of(np.vstack(list(mosaic.levels)))
+    maps = maps if len(maps) <= most_bytes else png_of(mosaic.levels[0])
+    return {"maps": data_uri("png", maps), "widths": mosaic.widths.tolist(), "heights": mosaic.heights.tolist()}
 
 
 def _fitted(pixels: Pixels, longest_side: int) -> Pixels:
@@ -113,13 +113,5 @@ def _fitted(pixels: Pixels, longest_side: int) -> Pixels:
     return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def _png(pixels: Pixels | Levels | cv2.typing.MatLike) -> bytes:
-    return cv2.imencode(".png", pixels)[1].tobytes()
-
-
 def _jpeg(pixels: Pixels, quality: int) -> str:
-    return _data_uri("jpeg", simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420"))
-
-
-def _data_uri(kind: str, image: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+    return data_uri("jpeg", simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="420"))

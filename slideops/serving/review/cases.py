@@ -10,7 +10,6 @@ from typing import Any, cast
 import numpy as np
 
 from ...cohort.dataset import LABELS, Dataset, Entry, cases_of
-from ...cohort.file_index import FileIndex
 from ...cohort.lab import Lab
 from ...cohort.study import Study
 from ...cohort.versioning.versions import pinned_version
@@ -53,7 +52,8 @@ class Worklist:
 
     @classmethod
     def of(cls, study: Study, batches: Sequence[Path]) -> "Worklist":
-        dataset = _dataset(study)
+        version = pinned_version(study)
+        dataset = Dataset.read(study, version) if version and (study.data / LABELS).exists() else None
         cases = [case for batch in batches for case in _scored(batch, study)]
         labels = [entry.label for entry in dataset.entries] if dataset else []
         target = study.settings.target_for(labels or [name for case in cases for name in case.record.probabilities])
@@ -73,13 +73,6 @@ class Worklist:
         ]
         statuses = {_DISPUTED: _DISPUTED} | STATUSES
         return about_target(self.target) | {"slides": slides, "statuses": statuses}
-
-
-def _dataset(study: Study) -> Dataset | None:
-    version = pinned_version(study)
-    if not (version and (study.data / LABELS).exists()):
-        return None
-    return Dataset.read(study.data, version, FileIndex(study.shared), study.lab)
 
 
 def _scored(folder: Path, study: Study) -> Iterator[Case]:

@@ -1,7 +1,6 @@
 """The viewer is served on loopback, to whoever has its token, and to no other site that their browser has open."""
 
 import secrets
-import socket
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
 from contextlib import suppress
@@ -13,11 +12,12 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from ...cohort.study import Study
 from ...errors import SlideopsError
+from ...services.addresses import listening_on
 from ...services.ui import show_page
 from ...slides.pool import ReaderPool
 from ..scoring.output import batches_in, batches_of
 from .app import Viewer
-from .tiles import box_of
+from .tiles import tissue_tile
 
 _HOSTS = ("127.0.0.1", "localhost")  # with any port, since a tunnel may change it
 _HEADERS = {
@@ -31,14 +31,8 @@ _HEADERS = {
 def serve_viewer(study: Study, results: Path | None, port: int) -> None:
     if results and not batches_in(results):
         raise SlideopsError(f"{results} holds no results. Name a folder that `slideops score` wrote to.")
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise SlideopsError(f"Port {port} is in use. Choose another with --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with listener, ReaderPool() as readers, suppress(KeyboardInterrupt):
-        # Any task makes a reader import what it needs, which the first slide would otherwise wait for.
-        starting = [readers.submit(box_of, 0, 0, 0) for _ in range(readers.count)]
+    with listening_on(port) as listener, ReaderPool() as readers, suppress(KeyboardInterrupt):
+        starting = [readers.prepare(tissue_tile) for _ in range(readers.count)]
         app = Viewer(study, lambda: batches_in(results) if results else batches_of(study), readers).app()
         port = listener.getsockname()[1]
         token = guard(app, port)

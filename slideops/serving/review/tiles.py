@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 from ...models.targets.target import Target
-from ...slides.pixels import Picture, read_box
+from ...slides.pixels import Picture, png_of, read_box
 from ...slides.readers.base import Box
 from ...slides.readers.opening import open_reader
 from ..records import Record
@@ -74,11 +73,11 @@ class Maps:
         return Box(*corner.tolist(), *(self.coords.max(axis=0) + self.side - corner).tolist())
 
     def tile(self, index: int, box: Box) -> bytes:
-        return _png(_OPAQUE[self._painted(self.levels[:, index], box)])
+        return png_of(_OPAQUE[self._painted(self.levels[:, index], box)])
 
     def outline(self, box: Box) -> bytes:
         """Where there is only a file of features, its cells are drawn in grey for the tissue."""
-        return _png(255 - self._painted(np.full(len(self.coords), 50, np.uint8), box))
+        return png_of(255 - self._painted(np.full(len(self.coords), 50, np.uint8), box))
 
     def _painted(self, levels: Levels, box: Box) -> Levels:
         x, y = (self.coords - box[:2]).T
@@ -86,7 +85,3 @@ class Maps:
         blank = Picture(np.empty((TILE_PX, TILE_PX, 3), np.uint8), box)
         mosaic = Mosaic.of(blank, self.coords[within], self.side, levels[within, None])
         return np.asarray(mosaic.levels[0].repeat(mosaic.widths, axis=1).repeat(mosaic.heights, axis=0))
-
-
-def _png(pixels: NDArray[Any]) -> bytes:
-    return cv2.imencode(".png", pixels)[1].tobytes()

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from ...errors import SlideopsError
 from ...slides.discovery import find_slides
@@ -16,6 +15,9 @@ from ...slides.naming import slide_id_of
 from ...slides.slide import Slide
 from .scorer import Scorer
 from .self_check import run_self_check
+
+if TYPE_CHECKING:  # `slideops score` loads a model through this file too, and needs no pandas
+    import pandas as pd
 
 Plain = dict[str, Any]
 
@@ -32,8 +34,10 @@ class SlideModel:
     def get_raw_model(self) -> Scorer:
         return self._scorer
 
-    def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> "pd.DataFrame":
         """Answer each path with a row. Give a list, or a table with `path` and optionally `mpp` and `annotations`."""
+        import pandas as pd
+
         root = _slide_root()
         default_mpp = (params or {}).get("mpp") or None
         requests = [_slide(row, root, default_mpp) for row in _rows(model_input)]
@@ -64,6 +68,8 @@ def _slide_root() -> Path | None:
 
 
 def _rows(model_input: Any) -> list[Plain]:
+    import pandas as pd
+
     if isinstance(model_input, Mapping):
         model_input = pd.DataFrame({name: pd.Series(np.atleast_1d(column)) for name, column in model_input.items()})
     if not isinstance(model_input, pd.DataFrame):

@@ -50,6 +50,13 @@ def run_self_check(scorer: Scorer, folder: Path) -> None:
         )
 
 
+def reorder_self_check(folder: Path, order: list[int]) -> None:
+    """Follow a model whose classes have been put in another order."""
+    expected = json.loads((folder / _EXPECTED).read_bytes())
+    expected["probabilities"] = [expected["probabilities"][index] for index in order]
+    (folder / _EXPECTED).write_text(json.dumps(expected), encoding="utf-8")
+
+
 def _output(scorer: Scorer, folder: Path) -> dict[str, list[Any]]:
     mpp = 2 * scorer.model.cell_sizes[0] / _SIDE
     path = folder / (_FEATURES if scorer.model.manifest.features.imported else _SLIDE)

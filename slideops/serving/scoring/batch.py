@@ -6,19 +6,15 @@ from concurrent.futures import Future
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-import pandas as pd
-
 from ...cohort.dataset import Entry, stored_slides
 from ...cohort.file_index import FileIndex
 from ...cohort.study import Study
-from ...cohort.tables.matching import match_slides
-from ...errors import SlideError, SlideopsError
+from ...errors import SlideError
 from ...services.cluster import Cluster
 from ...slides.pool import ReaderPool
 from ...slides.slide import Slide
 from ...utils.files import write_text
 from ...utils.logging import log, tracked
-from ...utils.names import respelled
 from ...utils.parallel import prefetch, usable_cores
 from ..records import PREDICTIONS, Record, write_records
 from ..registered_model import RegisteredModel, Request
@@ -32,25 +28,6 @@ from .patients import patient_records
 
 _ANSWER = ("status", "message", "prediction", "probabilities", "model_version")
 _MOST_ILLUSTRATORS = 8
-
-
-def described(slides: Sequence[Slide], table: pd.DataFrame | None, classes: Sequence[str]) -> list[Entry]:
-    """Return each slide with what the table says of it."""
-    listed: dict[str, Entry] = {}
-    if table is not None:
-        matched = match_slides(table.slide_id, slides)
-        if not any(matched):
-            raise SlideopsError("No id in the table names a slide of this batch. Check its slide column.")
-        for slide, label, row in zip(matched, respelled(table.label, classes), table.itertuples(), strict=True):
-            if slide:
-                entry = Entry(
-                    replace(slide, mpp=None if pd.isna(row.mpp) else row.mpp), row.patient_id, label, row.site
-                )
-                if listed.setdefault(slide.slide_id, entry) != entry:
-                    raise SlideopsError(
-                        f"Row {row.Index} of the table lists {slide.slide_id} again, with other values."
-                    )
-    return [listed.get(slide.slide_id, Entry(slide)) for slide in slides]
 
 
 @dataclass(frozen=True)
@@ -106,6 +83,7 @@ class Batch:
         """Readers draw each slide's pictures while the model goes on to the next."""
         records = {}
         with ReaderPool(min(usable_cores(), _MOST_ILLUSTRATORS)) as readers:
+            readers.prepare(illustrate)
 
             def drawing() -> Iterator[tuple[Entry, Record, Future[SlideError | None] | None]]:
                 for record, entry in zip(self._records([[entry] for entry in entries]), entries, strict=True):

@@ -1,7 +1,6 @@
 """Each finished slide leaves a record in the batch's folder, so that a batch which was killed goes on."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -21,6 +20,7 @@ from ..records import PREDICTIONS, Record
 from ..runtime.scorer import PlainHeat
 
 PATIENTS, SUMMARY, REPORT = "patients.csv", "summary.json", "report.html"
+SCORED_INTO = "scored-into"  # a study must know where its results are, to be able to forget a patient
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,14 @@ class Output:
     def own(self) -> OwnFiles:
         return OwnFiles(self.folder)
 
-    def heatmap(self, slide_id: str) -> Path:
-        return self.folder / "heatmaps" / f"{file_name(slide_id)}.png"
+    @property
+    def tables(self) -> list[Path]:
+        return [self.folder / name for name in (PREDICTIONS, PATIENTS, SUMMARY, REPORT)]
 
-    def geojson(self, slide_id: str) -> Path:
-        return self.folder / "qupath" / f"{file_name(slide_id)}.geojson"
+    def shown(self, slide_id: str) -> list[Path]:
+        """These are a slide's heat map and its QuPath file."""
+        name = file_name(slide_id)
+        return [self.folder / "heatmaps" / f"{name}.png", self.folder / "qupath" / f"{name}.geojson"]
 
     def pictures(self, slide_id: str) -> Path:
         """This file holds what the report shows of a slide."""
@@ -63,30 +66,29 @@ class Output:
 
     def drafts(self, slide_id: str) -> list[Path]:
         """A slide's heat map, QuPath file and pictures are drawn here. `finish` moves them into place."""
-        return [*map(self.own.draft, self._shown(slide_id)), self.pictures(slide_id)]
+        return [*map(self.own.draft, self.shown(slide_id)), self.pictures(slide_id)]
 
     def finished(self, slide: Slide) -> Record | None:
         record = _read(self._record(slide.slide_id))
         if record.get("inputs") != self._inputs(slide) or record["row"]["status"] == "error":
             return None  # the cause of an error may have passed
-        files = [*self._shown(slide.slide_id), self.pictures(slide.slide_id)]
+        files = [*self.shown(slide.slide_id), self.pictures(slide.slide_id)]
         row = Record(**record["row"])
         drawn = compress(files, record.get("drawn", [row.scored] * len(files)))
         return row if all(file.exists() for file in drawn) else None
 
     def begin(self, slides: Sequence[Slide]) -> None:
         """From here on the folder holds nothing of another batch or model. A file in the way stops it before that."""
-        tables = [self.folder / name for name in (PREDICTIONS, PATIENTS, SUMMARY, REPORT)]
-        self.own.refuse_others([*tables, *(file for slide in slides for file in self._shown(slide.slide_id))])
+        self.own.refuse_others([*self.tables, *(file for slide in slides for file in self.shown(slide.slide_id))])
         done = [slide.slide_id for slide in slides if self.finished(slide)]
-        self.own.keep_only({file for slide_id in done for file in self._shown(slide_id)})
+        self.own.keep_only({file for slide_id in done for file in self.shown(slide_id)})
         kept = {*map(self._record, done), *map(self.pictures, done), *map(self.heat, done)}
         for file in {*self._work.glob("records/*"), *self._work.glob("pictures/*")} - kept:
             remove(file)
 
     def finish(self, slide: Slide, row: Record) -> None:
         drawn = [row.scored and draft.exists() for draft in self.drafts(slide.slide_id)]
-        for file in compress(self._shown(slide.slide_id), drawn):
+        for file in compress(self.shown(slide.slide_id), drawn):
             self.own.publish(self.own.draft(file), file)
         record = {"slide_id": slide.slide_id, "inputs": self._inputs(slide), "row": asdict(row), "drawn": drawn}
         write_text(
@@ -125,25 +127,14 @@ class Output:
     def _record(self, slide_id: str) -> Path:
         return self._work / "records" / f"{digest_of(slide_id)}.json"
 
-    def _shown(self, slide_id: str) -> list[Path]:
-        return [self.heatmap(slide_id), self.geojson(slide_id)]
-
     def _inputs(self, slide: Slide) -> str:
         return digest_of(self.model, VERSION, slide.stamp, *slide.stated)
 
 
-def note_scored_into(study: Study, folder: Path) -> None:
-    """A study must know where its results are, to be able to forget a patient."""
-    if study.writable:
-        with atomic_write(study.work / "scored-into" / digest_of(folder)) as note:
-            note.write_bytes(os.fsencode(folder))
-
-
 def batches_of(study: Study) -> list[Path]:
     """Return each folder of results that the study knows of."""
-    noted = [Path(os.fsdecode(note.read_bytes())) for note in study.work.glob("scored-into/[!.]*")]
     usual = (study.root / "results", study.locate(study.settings.schedule.results))
-    return sorted({batch for folder in (*noted, *usual) for batch in batches_in(folder)})
+    return sorted({batch for folder in (*study.noted_folders(SCORED_INTO), *usual) for batch in batches_in(folder)})
 
 
 def batches_in(folder: Path) -> list[Path]:

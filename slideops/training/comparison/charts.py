@@ -1,6 +1,5 @@
 """Most of the comparison's charts show one recipe, so that they stay legible however many there are."""
 
-import base64
 import io
 from collections.abc import Mapping
 
@@ -9,6 +8,7 @@ from matplotlib.figure import Figure
 
 from ...evaluation.metrics import Floats, Predictions
 from ...evaluation.plots import Plot, blank_axes, colour, finished, plain
+from ...utils.pages import data_uri
 
 SWEPT = ("sensitivity", "specificity", "accuracy", "predicted_prevalence")
 _MARKERS = "osD^v"
@@ -66,4 +66,4 @@ def downscaling_chart(recipes: Mapping[str, list[tuple[float, float, int]]]) -> 
 
 def _image(figure: Figure) -> str:
     figure.savefig(file := io.BytesIO(), format="svg", bbox_inches="tight", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_uri("svg+xml", file.getvalue())
