@@ -1,5 +1,7 @@
 """An encoder's input, against the same steps in floats."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,3 +35,15 @@ def test_cells_are_within_rounding_of_float_arithmetic(side, colour):
     assert np.abs(levels_off).max() < (0.001 if side == PX else 2.5)
     assert abs(levels_off.mean()) < 0.1
     assert not batch[3].any()
+
+
+def test_timm_is_loaded_without_the_compiler_which_still_works_afterwards():
+    code = """
+import sys, torch
+from slideops.features.encoders.quick_import import import_timm
+import_timm()
+assert "timm" in sys.modules and not [name for name in sys.modules if name.startswith("torch._dynamo")]
+assert sys.modules["torchvision.ops.roi_align"].is_compile_supported("cpu") in (True, False)
+assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)).item() == 2
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,6 +1,8 @@
 """Batches: their tables, their bad slides, and what survives a kill."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import time
@@ -126,7 +128,10 @@ def test_with_no_prefect_server_named_none_is_started_to_score(quick, tmp_path, 
     slides = [quick.lab / f"features/s{n}.h5" for n in (1, 2)]
     in_a_flow = api.score(slides, tmp_path / "flow", study=quick.study).table
     monkeypatch.delenv("PREFECT_API_URL")
-    run("score", *slides, "--study", quick.study, "--out", tmp_path / "direct")
+    listing = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    run("score", *slides, "--study", quick.study, "--out", tmp_path / "direct", env=listing)
+    imported = set(re.findall(r"^import time:.*\| +(\w+)$", (quick.study / ".slideops/slideops.log").read_text(), re.M))
+    assert imported & {"torch", "mlflow", "pandas", "prefect"} == {"torch"}
     assert [float(row["p_tumor"]) for row in read_csv(tmp_path / "direct/predictions.csv")] == list(in_a_flow.p_tumor)
     assert not (quick.study / ".slideops/prefect").exists()
     refused = run("score", *slides, "--study", quick.study, "--out", tmp_path / "none", "--model", 7, status=2)

@@ -5,13 +5,17 @@ import json
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
-import pandas as pd
 import yaml
 
 from ...utils.files import write_text
 from ...utils.names import name_key, patient_key
 from ..study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 REWRITTEN = "rewritten.yaml"  # in git, beside data.dvc
 FORGOTTEN_NOTE = "is of a patient who has been forgotten, and should be removed from the table"
@@ -36,9 +40,9 @@ class Forgotten:
         """`kind` is patient, slide (its name) or content (its digest)."""
         return bool(self.marks) and self._mark(kind, text) in self.marks
 
-    def noted(self, table: pd.DataFrame) -> pd.DataFrame:
-        theirs = [self.has("patient", patient) for patient in table.patient_id]
-        return table.assign(note=table.note.mask(pd.Series(theirs, table.index, bool), FORGOTTEN_NOTE))
+    def noted(self, table: "pd.DataFrame") -> "pd.DataFrame":
+        theirs = table.patient_id.map(partial(self.has, "patient")).astype(bool)
+        return table.assign(note=table.note.mask(theirs, FORGOTTEN_NOTE))
 
     def add(self, study: Study, **kinds: Iterable[str]) -> None:
         marks = self.marks | {self._mark(kind, text) for kind, texts in kinds.items() for text in texts if text}

@@ -72,7 +72,9 @@ def unfuse_attention(network: nn.Module, device: torch.device, dtype: torch.dtyp
 @torch.no_grad()
 def can_fuse(device: torch.device, dtype: torch.dtype) -> bool:
     """The fused operators are private, and a model outlives its PyTorch. So they are used only if they still work."""
-    conv = nn.utils.skip_init(nn.Conv2d, 8, 8, 3, padding=1)
+    with torch.random.fork_rng([]):
+        conv = nn.Conv2d(8, 8, 3, padding=1)
+    assert conv.bias is not None
     conv.weight.fill_(1 / 64)
     conv.bias.fill_(0.25)
     conv = conv.to(device, dtype).to(memory_format=torch.channels_last)

@@ -1,9 +1,6 @@
 """Any of timm's models runs in PyTorch with its own input size, statistics and pooling."""
 
 import json
-import sys
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...utils.files import write_text
@@ -17,7 +14,6 @@ if TYPE_CHECKING:
     import torch
 
 _WEIGHTS = "encoder.safetensors"
-_COMPILER = "torch._dynamo.utils"
 
 
 class TimmEncoder(Encoder):
@@ -54,7 +50,9 @@ class TimmEncoder(Encoder):
     def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
         import torch
 
-        _import_torchvision()
+        from .quick_import import import_timm
+
+        import_timm()
         from .fusion import fuse_mobilenet, fuse_resnet, unfuse_attention
 
         pooled = self.pooled()
@@ -75,39 +73,12 @@ class TimmEncoder(Encoder):
         from .timm_loading import build, cheapest_device
 
         for device in (cheapest_device(self.config["architecture"]), "cpu"):  # some have buffers that are not stored
-            network = build(self.config["architecture"], self.config["options"], device)
+            network = build(self.config["architecture"], self.config["options"], device, drawn=False)
             cut_short(network, self.pooling)
             network.load_state_dict(load_file(self.folder / _WEIGHTS), assign=device == "meta")
             if not any(tensor.is_meta for tensor in network.buffers()):
                 break
         return network.eval()
-
-
-def _import_torchvision() -> None:
-    """timm needs it. It imports PyTorch's compiler for one function of its detectors, which takes most of a second."""
-    if _COMPILER in sys.modules:
-        return
-    deferred = ModuleType(_COMPILER)
-
-    def real(name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        withdraw()
-        return getattr(import_module(_COMPILER), name)
-
-    def withdraw() -> None:
-        if sys.modules.get(_COMPILER) is deferred:
-            del sys.modules[_COMPILER]
-
-    def is_compile_supported(device: str) -> Any:
-        return real("is_compile_supported")(device)
-
-    vars(deferred).update(__getattr__=real, is_compile_supported=is_compile_supported)
-    sys.modules[_COMPILER] = deferred
-    try:
-        import_module("torchvision")
-    finally:
-        withdraw()
 
 
 def _side(size: Any) -> int:

@@ -6,7 +6,7 @@ import timm
 import torch
 from timm.models._helpers import load_state_dict
 from timm.models._hub import load_state_dict_from_hf, load_state_dict_from_path
-from timm.models.vision_transformer import VisionTransformer
+from timm.models._registry import is_model_in_modules
 
 from ...errors import SlideopsError
 from ...utils.logging import log
@@ -16,12 +16,17 @@ from .named import Source, completed, refuse_unknown
 _DINOV2_PX = 518
 
 
-def build(architecture: str, options: dict[str, Any], device: str = "cpu", **more: Any) -> torch.nn.Module:
+def build(
+    architecture: str, options: dict[str, Any], device: str = "cpu", drawn: bool = True, **more: Any
+) -> torch.nn.Module:
+    """One that is about to be given weights need not have them `drawn` at random, which takes a large ViT seconds."""
     # JSON cannot hold the classes that some foundation models need, so those are given by name.
     known = vars(torch.nn) | vars(timm.layers)
     named = {key: own for key, own in options.items() if key.endswith("_layer") and isinstance(own, str)}
     layers = {key: known[own] for key, own in named.items() if own in known and not own.islower()}
     arguments: dict[str, Any] = {"num_classes": 0} | options | layers | more
+    if not drawn and is_model_in_modules(architecture, ["vision_transformer"]):
+        arguments["weight_init"] = "skip"
     with torch.device(device):
         network: torch.nn.Module = timm.create_model(architecture, **arguments)
     return network
@@ -95,9 +100,8 @@ def pretrained(name: str, source: Source) -> torch.nn.Module:
     needed = empty.state_dict()
     kept = {key: tensor for key, tensor in weights.items() if key in needed or not key.startswith(heads)}
     overlay = {"state_dict": kept, "num_classes": source.options.get("num_classes", 0), "label_offset": 0}
-    undrawn = {"weight_init": "skip"} if type(empty) is VisionTransformer else {}
     try:
-        return build(source.architecture, source.options | undrawn, pretrained=True, pretrained_cfg_overlay=overlay)
+        return build(source.architecture, source.options, drawn=False, pretrained=True, pretrained_cfg_overlay=overlay)
     except (RuntimeError, ValueError, AssertionError) as error:
         raise SlideopsError(
             f"The weights do not fit the encoder '{name}'. Check its name and options, or give a name from "
