@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
@@ -61,10 +62,19 @@ def _about(
         context.with_resource(scratch_space())
 
 
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that arrives within a finaliser, and HDF5 runs many."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     collect_less_often()
     spin_less()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a service manager's stop is a Ctrl-C
+    sys.unraisablehook = _interrupt_again
     try:
         app(prog_name="slideops")
     except SystemExit as leaving:

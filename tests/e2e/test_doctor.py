@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 from labs import add_slides, make_study, run, run_json
 from running import free_ports
@@ -38,3 +40,21 @@ def test_a_broken_study_file_is_one_finding_among_the_rest(tmp_path):
     lines = run("doctor", "--study", tmp_path, status=1).stdout
     assert "failed  study" in lines
     assert all(f"{name}: " in lines for name in MACHINE)
+
+
+def test_a_ctrl_c_that_arrives_within_a_finaliser_still_stops_a_command(tmp_path):
+    code = """
+import signal, time
+from slideops import api
+from slideops.cli.main import main
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def doctor(study):
+    Finalised()
+    time.sleep(60)
+api.doctor = doctor
+main()
+"""
+    ended = subprocess.run([sys.executable, "-c", code, "doctor"], cwd=tmp_path, capture_output=True, check=False)
+    assert (ended.returncode, b"Finished work is kept" in ended.stderr) == (130, True)
