@@ -90,7 +90,7 @@ def test_the_python_in_the_docs_runs(followed, tmp_path):
     shutil.copytree(followed.study / ".slideops/features", tmp_path / "study/.slideops/features")
     (tmp_path / "new").mkdir()
     shutil.copy(min((followed.root / "new").iterdir()), tmp_path / "new/case_101.jpg")
-    pages = "".join(TUTORIAL.with_name(name).read_text() for name in ("reference/commands.md", "sharing.md"))
+    pages = "".join((TUTORIAL.parent / name).read_text() for name in ("reference/commands.md", "sharing.md"))
     code = "\n".join(re.findall(r"```python\n(.*?)```", pages, re.DOTALL))
     said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True, stderr=subprocess.STDOUT)
     reason, statuses, _, row = said.splitlines()  # and not a line from any library

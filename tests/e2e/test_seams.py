@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from labs import configure, read_csv, write_csv
 
 import slideops
@@ -59,6 +60,7 @@ class Histogram(Encoder):
 """
 
 
+@pytest.mark.slow
 def test_a_new_head_target_and_encoder_each_take_a_file_and_a_line(shared_prefect, lab, study, tmp_path):
     package = shutil.copytree(Path(slideops.__file__).parent, tmp_path / "new/slideops")
     for file, source, listed_in, line in (

@@ -13,12 +13,15 @@ from labs import configure, read_csv, run
 
 from slideops import api
 from slideops.cohort import dataset, settings
+from slideops.cohort.changes import Changes
 from slideops.cohort.study import Study
 from slideops.cohort.versioning.versions import pinned_version, restore_data
 from slideops.errors import SlideopsError
 from slideops.features import hdf5, reading
 from slideops.models import model
+from slideops.serving.paper import report
 from slideops.serving.scoring.inbox import Inbox
+from slideops.serving.scoring.output import Output
 
 EXAMPLES = sorted(Path(__file__).parents[1].glob("stored/*.tar.xz"))
 WITHOUT_PRIVATE_OPERATORS = """
@@ -45,9 +48,30 @@ def only(*names):
     )
 
 
-def test_there_is_an_example_of_the_present_formats():
-    newest = max(module.FORMAT_VERSION for module in (settings, dataset, hdf5, model))
-    assert f"format-{newest}.tar.xz" in [example.name for example in EXAMPLES]
+@only("release-0.2.0")
+def test_there_is_an_example_of_the_present_formats(root):
+    with h5py.File(next(root.glob("study/.slideops/features/*/*.h5"))) as features:
+        stored = {
+            settings: Study.open(root / "study").settings.format_version,
+            dataset: int((root / "study/data/format_version").read_text()),
+            hdf5: features.attrs["format_version"],
+            model: json.loads(next(root.rglob(model.MANIFEST)).read_text())["format_version"],
+            report: json.loads((root / "outcome/paper/metrics.json").read_text())["format_version"],
+        }
+    assert stored == {module: module.FORMAT_VERSION for module in stored}
+
+
+@only("release-0.2.0")
+def test_a_stored_study_of_survival_on_features_opens_whole_with_its_batch_and_report(root):
+    study, results, paper = (root / "outcome" / name for name in ("study", "results", "paper"))
+    risks = json.loads((root / "expected.json").read_text())["risks"]
+    assert [float(own.prediction) for own, *_ in Output(results, "").records()] in (risks, risks[::-1])
+    again = api.score([root / f"outcome/lab/features/s{n}.h5" for n in (0, 1)], results, study=study)
+    assert list(again.table.prediction) == pytest.approx(risks, abs=0.01)
+    cases = read_csv(paper / "cases.csv")
+    api.report(paper, study=study)
+    assert read_csv(paper / "cases.csv") == cases
+    assert api.validate(study).changes == Changes(earlier=48)
 
 
 def test_a_stored_study_opens_whole(root):
@@ -92,7 +116,7 @@ def test_a_stored_model_is_exported_without_its_marks(root, monkeypatch):
     assert list(found) == pytest.approx(json.loads((root / "expected.json").read_text())["probabilities"], abs=0.02)
 
 
-@only("release-0.1.0", "format-2")
+@only("release-0.1.0", "release-0.2.0")
 def test_a_stored_model_scores_when_a_private_operator_is_gone(root, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_PRIVATE_OPERATORS)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}

@@ -63,7 +63,9 @@ def computed_again(kind, cases, classes):
 @pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.UndefinedMetricWarning", "ignore:.*(y_pred|single label|pandas version 4)"
 )
-@pytest.mark.parametrize("kind", TARGETS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(own, marks=[pytest.mark.slow] if own == "ordinal" else []) for own in TARGETS]
+)
 def test_each_target_trains_scores_and_is_reported_truly(kind, shared_prefect, tmp_path):
     lab, study = graded_study(tmp_path, kind)
     result = api.retrain(study)
@@ -179,6 +181,7 @@ def test_a_version_that_was_refused_or_never_judged_says_so(quick, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["ordinal", "survival"])
+@pytest.mark.slow
 def test_the_usual_heads_are_compared_and_served(kind, shared_prefect, tmp_path):
     lab, study = graded_study(tmp_path, kind)
     brief = {"params": {"steps": 60, "hidden": 16, "learning_rate": 0.01}, "search": [], "folds": 3}

@@ -52,6 +52,7 @@ def test_a_worse_model_stays_out_unless_forced_and_can_be_rolled_back(trained):
     assert api.models(study)[-1].test["decisions_served"] == 6
 
 
+@pytest.mark.slow
 def test_a_new_class_is_judged_and_patients_that_a_model_saw_are_left_out(trained):
     lab, table = trained.lab, trained.lab / "labels.csv"
     add_slides(lab, range(30, 70, 2))

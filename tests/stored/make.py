@@ -1,4 +1,7 @@
-"""Writes a study as this release stores it, to be kept for ever: `python tests/stored/make.py NEW.tar.xz`."""
+"""Writes what this release stores, to be kept for ever: `python tests/stored/make.py NEW.tar.xz`.
+
+`study` has classes and slides in place. `outcome/study` has survival, a lab's own features, a batch and a report.
+"""
 
 import json
 import os
@@ -13,7 +16,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from labs import configure, read_csv, tissue, write_csv
+from labs import configure, graded_study, read_csv, tissue, write_csv
 
 from slideops import api
 
@@ -27,7 +30,7 @@ os.chdir(ROOT)
 for n in range(20):
     Image.fromarray(tissue(n, 224, 224, (0, 0) if n % 2 else None)).reduce(2).save(lab / f"slides/s{n}.jpg")
 write_csv(lab / "labels.csv", [{"slide_id": f"s{n}", "patient_id": f"p{n}", "label": "ab"[n % 2]} for n in range(20)])
-api.init(study, lab / "slides", lab / "labels.csv", mpp=1)
+api.init(study, lab / "slides", lab / "labels.csv", mpp=1, in_place=True)
 torch.manual_seed(0)
 save_file(timm.create_model("resnet18", num_classes=0, **OPTIONS).state_dict(), study / "tiny.safetensors")
 encoder = {"name": "resnet18", "weights": "tiny.safetensors", "options": OPTIONS}
@@ -36,7 +39,17 @@ configure(study, slides="../lab/slides", labels={"path": "../lab/labels.csv"}, r
 result = api.retrain(study)
 api.promote(study, force=True)
 api.score(lab / "slides", ROOT / "scored", study=study, mpp=1)
+
+features, outcome = graded_study(ROOT / "outcome", "survival", count=48)
+table = {"path": "../lab/labels.csv", "label_column": "label", "event_column": "died"}
+configure(outcome, slides="../lab/features", labels=table)
+api.retrain(outcome)
+api.promote(outcome, force=True)
+api.report(ROOT / "outcome/paper", study=outcome)
+batch = api.score([features / "features/s0.h5", features / "features/s1.h5"], ROOT / "outcome/results", study=outcome)
+
 expected = {
+    "risks": list(batch.table.prediction),
     "dataset_version": result.dataset_version,
     "probabilities": [float(row["p_b"]) for row in read_csv(ROOT / "scored/predictions.csv")],
     "sides": {row["patient"]: row["split"] for row in read_csv(study / "data/splits.csv")},
@@ -46,6 +59,7 @@ expected = {
 
 def needed(entry):
     unneeded = {"scored", "prefect", "dvc", "tmp", "hooks", "logs", "__pycache__", "ledger.json", "model_card.html"}
+    unneeded |= {"figures", "slideops.log"}
     return None if unneeded & set(Path(entry.name).parts) or "/cv_" in entry.name else entry
 
 

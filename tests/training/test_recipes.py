@@ -41,9 +41,9 @@ def train_and_score(trained, name, settings):
     return result
 
 
-# Each of these differs from another recipe only in a number, a classifier or a head.
-VARIANTS = ("eoe-whole-1000", "eoe-patch-448", "texture-logistic", "texture-svm", "pooling", "clam", "transmil")
-OTHERS = [pytest.param(name, marks=[pytest.mark.slow] if name in VARIANTS else []) for name in recipe_names({})[1:]]
+# One of each kind stands for the others, whose own rules are tested in tests/models.
+QUICK = ("grid-attention", "eoe-patch-224", "abmil", "texture-lda", "site")
+OTHERS = [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in recipe_names({})[1:]]
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -87,5 +87,5 @@ def test_compare_sets_recipes_beside_the_baselines(trained):
     assert set(table) == {"default", "pooling", "texture-lda", "majority", "mean-colour", "site"}
     assert (table["default"]["auroc"], table["majority"]["balanced_accuracy"]) == (1, 0.5)
     assert table["majority"]["against_best"]["balanced_accuracy"][1][1] < 0
-    assert "texture-lda" in (trained.study / ".slideops/comparison.html").read_text()
+    assert "texture-lda" in (trained.study / "comparison.html").read_text()
     assert len(api.models(trained.study)) == 1

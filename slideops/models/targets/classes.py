@@ -272,14 +272,16 @@ class Classes(Target):
         likeliest = self.classes[probabilities.argmax()]
         why = "the target sensitivity" if any(self.calibration.offsets) else "weighing the classes equally"
         why = why if called == support.argmax() else "taking the middle of the likely grades"
+        note = f"{likeliest} is the likelier class in this cohort; the call comes of {why}" if likeliest != call else ""
+        doubt = f"uncertain between {call} and {runner_up}" if support[called] < self.review_below else ""
+        if doubt and probabilities[called] >= self.review_below:  # so high a probability would seem to leave none
+            doubt += ", once the classes are taken to be equally common"
         return Shown(
             prediction=call,
             probabilities=dict(zip(self.classes, probabilities.tolist(), strict=True)),
             confidence=float(support[called]),
-            doubt=f"uncertain between {call} and {runner_up}" if support[called] < self.review_below else "",
-            note=""
-            if likeliest == call
-            else f"{likeliest} is the likelier class in this cohort; the call comes of {why}",
+            doubt=doubt,
+            note=note,
             # On a scale of severity, even a healthy slide shows what speaks for its likeliest disease.
             heat_output=self._sources[1 + support[1:].argmax() if self.ordered else support.argmax()],
             outputs=self._sources,
