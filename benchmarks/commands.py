@@ -1,8 +1,9 @@
-"""Every command, the Python API and the served model, timed on a lab and on the same kind of lab ten times larger."""
+"""Every command, the Python API, the served model and the viewer, timed on a lab and on one ten times larger."""
 
 import argparse
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -57,6 +58,25 @@ def served(study: Path, slides: list[Path]) -> dict[str, float]:
     return {"served: start": start, "served: one slide": one, "served: the batch": batch}
 
 
+def viewed(study: Path) -> dict[str, float]:
+    """These are the server's answers. `viewer.py` times a browser."""
+    started = time.perf_counter()
+    with subprocess.Popen([*SLIDEOPS, "review", "--study", study, "--port", "0"], stderr=subprocess.PIPE) as server:
+        try:
+            origin, token = re.search(r"(http\S+)/(\?\S+)", server.stderr.readline().decode()).groups()
+
+            def ask(path: str) -> bytes:
+                return urllib.request.urlopen(origin + path + token).read()
+
+            key = json.loads(ask("/cases"))["slides"][-1]["key"]
+            listed = time.perf_counter()
+            for path in ("", "/tissue/7/0/0", "/heat/0/7/0/0"):
+                ask(f"/cases/{key}{path}")
+            return {"review: start and list": listed - started, "review: a slide": time.perf_counter() - listed}
+        finally:
+            server.terminate()
+
+
 def measure(folder: Path, slides: int, seed: int) -> dict[str, float]:
     lab, study = folder / "lab", folder / "study"
     write_cohort(lab, seed=seed, slides=slides, unseen=slides // 10)
@@ -80,11 +100,15 @@ def measure(folder: Path, slides: int, seed: int) -> dict[str, float]:
         "compare, pooling and baselines": ["compare", "--recipe", "pooling", *here],
         "report": ["report", "--out", folder / "paper", *here],
         "export": ["export", "--out", folder / "model", *here],
+        "score, one slide, exported": ["score", unseen[0], "--out", folder / "other", "--model", folder / "model"],
         "doctor": ["doctor", *here],
+        "encoders": ["encoders"],
     }
     times = {name: timed(*SLIDEOPS, *arguments)[0] for name, arguments in commands.items()}
     times["api.score, the batch"] = seconds_of(api.score, unseen, folder / "again", study=study)
-    return times | served(study, unseen)
+    times |= served(study, unseen) | viewed(study)
+    patient = (lab / "labels.csv").read_text().splitlines()[1].split(",")[1]
+    return times | {"forget": timed(*SLIDEOPS, "forget", patient, "--yes", *here)[0]}
 
 
 if __name__ == "__main__":

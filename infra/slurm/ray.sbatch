@@ -10,7 +10,7 @@ set -euo pipefail
 # Other people's jobs share these nodes. So this Ray has a token, a port and a folder of its own.
 RAY_AUTH_TOKEN="$(python -c 'import secrets; print(secrets.token_hex(32))')"
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
-export RAY_PORT=$((20000 + SLURM_JOB_ID % 10000)) RAY_FOLDER="/tmp/slideops-$SLURM_JOB_ID"
+export RAY_PORT=$((20000 + SLURM_JOB_ID % 10000)) RAY_FOLDER="/tmp/slideops-$SLURM_JOB_ID-$RANDOM"
 
 address_of() { getent ahostsv4 "$1" | awk '{ print $1; exit }'; }
 
@@ -18,10 +18,9 @@ start_node() {
   local own=(--block --node-ip-address "$(address_of "$SLURMD_NODENAME")" --num-cpus "$SLURM_CPUS_PER_TASK")
   # Unless its home holds this file, Ray asks the cloud's metadata address who it is.
   mkdir --mode 700 "$RAY_FOLDER" && echo '{}' >"$RAY_FOLDER/ray_bootstrap_config.yaml" || return
-  trap 'rm -rf "$RAY_FOLDER"' EXIT
   export XDG_CACHE_HOME="${XDG_CACHE_HOME:-$HOME/.cache}" PYTHONUSERBASE="${PYTHONUSERBASE:-$HOME/.local}" HOME="$RAY_FOLDER"
   if ((SLURM_NODEID == 0)); then
-    ray start "${own[@]}" --head --port "$RAY_PORT" --include-dashboard false --temp-dir "$RAY_FOLDER"
+    ray start "${own[@]}" --head --port "$RAY_PORT" --include-dashboard false --temp-dir "$RAY_FOLDER/ray"
   else
     ray start "${own[@]}" --address "$HEAD"
   fi
@@ -32,7 +31,8 @@ export HEAD
 export -f address_of start_node
 srun --cpus-per-task "$SLURM_CPUS_PER_TASK" --kill-on-bad-exit bash -c start_node &
 nodes=$!
-trap 'kill "$nodes" 2>/dev/null; wait' EXIT
+# srun kills its tasks outright, so they cannot clear up after themselves.
+trap 'kill "$nodes" 2>/dev/null || true; wait; srun --overlap rm -rf "$RAY_FOLDER"' EXIT
 
 # Work is divided among the nodes that are up when it starts.
 count_nodes='import os, ray; ray.init(os.environ["HEAD"]); print(sum(node["Alive"] for node in ray.nodes()))'

@@ -20,7 +20,7 @@ from .lab import Lab
 from .splits import assign_splits, earlier_splits
 from .study import Study
 from .tables.from_paths import is_normal_tissue
-from .tables.headers import open_tables
+from .tables.headers import UNKNOWN_PATIENTS, open_tables
 from .tables.labels import labels_in
 from .tables.matching import match_slides
 from .tables.unused_columns import open_questions
@@ -37,7 +37,8 @@ class Issue:
 
     @property
     def subject(self) -> str:
-        return " ".join(filter(None, (self.slide_id, f"(row {self.row})" if self.row else "")))
+        row = f"row {self.row}" if self.row else ""
+        return f"{self.slide_id} ({row})" if self.slide_id and row else self.slide_id or row
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (self.subject, self.message)))
@@ -96,6 +97,7 @@ def assemble(study: Study, settle_seconds: float = 0) -> Cohort:
 
     problems, notes = target.doubts(list(rows.label), settings)
     notes += [f"{slide}: {which}" for slide, which in reviewed.notes]
+    notes += [UNKNOWN_PATIENTS] if tables.assume_patients else []
     merged = [f"patient {typed!r} is taken to be {kept!r}" for typed, kept in spelling.items() if typed != kept]
     return Cohort(
         rows=rows,

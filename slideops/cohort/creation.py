@@ -22,7 +22,7 @@ from .settings import FORMAT_VERSION, StudySettings
 from .study import SETTINGS_FILE, Study
 from .tables.columns import TableSource
 from .tables.from_paths import joined_by_barcode
-from .tables.headers import open_tables
+from .tables.headers import UNKNOWN_PATIENTS, open_tables
 from .tables.labels import labels_in
 from .tables.unused_columns import open_questions
 from .versioning.versions import POINTER, create_repository
@@ -62,11 +62,8 @@ def create_study(folder: Path, table: TableSource, classes: Sequence[str], **sta
     agree = (rows.groupby("patient_id").label.nunique() == 1).all()
     by_patient = target.is_of_patients or (source.patients is not None and agree)
     photos = [slide for slide in found if slide.path.suffix.lower() in PHOTOS]
-    if source.path is None and not tables.name_patients:
-        log.warning(
-            "With no table, each slide is taken to be of another patient. If that is not so, put each patient's slides "
-            "in a folder within the class's, or held-out figures will be too good."
-        )
+    if tables.assume_patients:
+        log.warning(UNKNOWN_PATIENTS)
     if photos and stated["mpp"] is None and rows.mpp.isna().all():
         log.warning(
             f"{len(photos)} of the slides are photos, which state no scale. Set mpp in {folder / SETTINGS_FILE}."

@@ -23,6 +23,8 @@ from .store import Embedded, Store
 _SAMPLED_CELLS = 12
 _PX = 224
 _OCTAVES = 5
+_DENSITIES = -np.log(np.arange(256).clip(1) / 255, dtype=np.float32)
+_GREY_AND_HUE = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0]], np.float32)
 
 
 class TissueOnly:
@@ -56,12 +58,11 @@ def _texture(slide: Slide, grid: Grid) -> np.ndarray:
     chosen = np.unique(np.linspace(0, len(grid) - 1, _SAMPLED_CELLS).astype(int))
     moments = np.zeros((_OCTAVES, 3))
     for cell in read_squares(slide.path, grid.coords[chosen] + grid.level0_side / 2, grid.level0_side, _PX):
-        density = -np.log(cell.clip(1) / 255, dtype=np.float32)
+        density = cv2.transform(cv2.LUT(cell, _DENSITIES), _GREY_AND_HUE)
         for octave in range(_OCTAVES):
-            coarser = np.asarray(cv2.pyrDown(density))
-            detail = density - cv2.pyrUp(coarser)
-            grey = detail.mean(axis=2)
-            moments[octave] += (grey**2).mean(), ((detail[..., 0] - detail[..., 1]) ** 2).mean(), (grey**3).mean()
+            coarser = cv2.pyrDown(density)
+            grey, hue = cv2.split(cv2.subtract(density, cv2.pyrUp(coarser)))
+            moments[octave] += np.square(grey).mean(), np.square(hue).mean(), (np.square(grey) * grey).mean()
             density = coarser
     energies = moments[:, :2] + 1e-9
     skews = moments[:, 2] / energies[:, 0] ** 1.5 * len(chosen) ** 0.5

@@ -68,7 +68,7 @@ def private_ray() -> Iterator[None]:
                 num_gpus=gpus,  # Ray would count any maker's, and those that PyTorch cannot run on
                 object_store_memory=200 * 2**20,  # features are read from their files
                 include_dashboard=False,
-                _temp_dir=str(cleanup.folder),
+                _temp_dir=str(cleanup.folder / "ray"),  # Ray opens this one to everybody
             )
         try:
             yield

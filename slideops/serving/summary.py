@@ -78,7 +78,9 @@ def summarise(
         predictions = predictions_in(known, target, [patient_key(own.patient_id) or own.slide_id for own in known])
         metrics = target.metrics(predictions)
         unnamed = any(record.label and not record.patient_id for record in records)
+        strange = " or ".join(map(repr, target.classes[len(model.target.classes) :]))
         caveats = {
+            f"The model has no class {strange}, so each such case counts as wrong.": bool(strange),
             str(metrics["note"]): True,
             f"This leaves out {counted(len(labelled) - len(known), 'labelled case')} with no score.": labelled != known,
             "Only the model's own study can tell whom it trained on, so they may be among these.": not told_apart,

@@ -144,4 +144,4 @@ def _believable(mpp: float) -> bool:
 def checked_mpp(mpp: float) -> float:
     if not FINEST_MPP <= mpp <= COARSEST_MPP:
         raise SlideError(f"{mpp:g} µm/px is not a microscope's scale: give {FINEST_MPP} to {COARSEST_MPP:g}")
-    return mpp
+    return float(mpp)  # 1 and 1.0 must give one key

@@ -1,9 +1,10 @@
 """A lab's folders and file names can say what a table would."""
 
+import os
 import shutil
 
 import pytest
-from labs import read_csv, splits_of, take_version, write_box, write_csv
+from labs import ONE_TRIAL, add_features, configure, read_csv, splits_of, take_version, write_box, write_csv
 
 from slideops import api
 from slideops.errors import SlideopsError
@@ -86,3 +87,23 @@ def test_the_layouts_of_other_tools(case, options, real_data, tmp_path, monkeypa
     monkeypatch.chdir(real_data / "cases" / case)
     result = api.validate(api.init(tmp_path / "study", "slides", **options).root)
     assert (result.problems, result.slides, result.patients) == ([], 8, 8)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_figures_on_unknown_patients_say_so_wherever_they_are_given(tmp_path, declared):
+    files = add_features(tmp_path / "lab", range(40)) / "features"
+    for n in range(40):
+        os.renames(files / f"s{n}.h5", files / ("tumor" if n % 2 else "normal") / f"s{n}.h5")
+    study = api.init(tmp_path / "study", features=files, one_slide_per_patient=declared).root
+    configure(study, recipes=ONE_TRIAL)
+    api.retrain(study)
+    api.report(paper := tmp_path / "paper", study=study)
+    told = [
+        " ".join(api.validate(study).notes),
+        *((paper / name).read_text() for name in ("methods.md", "model_card.html")),
+    ]
+    assert ["to be of another one" in text for text in told] == [not declared] * 3
+
+    write_csv(table := tmp_path / "other.csv", [{"slide_id": "new", "label": "tumour, probably"}])
+    shutil.copyfile(add_features(tmp_path / "later", [41]) / "features/s41.h5", new := tmp_path / "new.h5")
+    assert "no class 'tumour, probably'" in api.score(new, tmp_path / "out", study=study, labels=table).metrics["note"]

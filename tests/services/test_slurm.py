@@ -50,6 +50,7 @@ def test_a_job_array_embeds_and_a_ray_allocation_retrains(lab, tmp_path):
         pytest.skip("needs root, and Debian's slurmctld, slurmd and slurm-client")
     study = make_study(tmp_path / "study", lab)
     Store.with_encoders(tmp_path, load_recipe("default", SMALL_SEARCH).embedding)
+    before = set(Path("/tmp").glob("slideops-*"))
     with short_folder() as folder:
         (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder, host=os.uname().nodename))
         environment = os.environ | {
@@ -63,5 +64,6 @@ def test_a_job_array_embeds_and_a_ray_allocation_retrains(lab, tmp_path):
             said = {file.stem: file.read_text() for file in folder.glob("*.out")}
             assert status == 0, (said, slurm.output)
     assert ["6 of 6 slides" in said[f"array-{task}"] for task in (1, 2)] == [True, True]
+    assert set(Path("/tmp").glob("slideops-*")) <= before
     assert "0 slides newly embedded" in said["ray"]
     assert [version["version"] for version in run_json("models", "--study", study)] == [1]

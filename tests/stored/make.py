@@ -25,6 +25,7 @@ OPTIONS = {"layers": [1, 1, 1, 1], "channels": [4, 4, 8, 8]}  # a tiny encoder, 
 
 target, lab, study = Path(sys.argv[1]).resolve(), ROOT / "lab", ROOT / "study"
 os.environ["USER"] = os.environ["LOGNAME"] = "example"
+os.environ["GIT_CONFIG_GLOBAL"] = os.environ["GIT_CONFIG_SYSTEM"] = os.devnull
 (lab / "slides").mkdir(parents=True)
 os.chdir(ROOT)
 for n in range(20):

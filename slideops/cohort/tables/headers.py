@@ -10,6 +10,12 @@ from .columns import EVENT, LABEL, PATIENT, SLIDE, SPLIT, TableSource, listed
 from .from_paths import sheet_of_paths
 from .sheet import Sheet, read_sheet
 
+UNKNOWN_PATIENTS = (
+    "No patients are named, so each slide is taken to be of another one. If some share a patient, every figure is too "
+    "good: put each patient's slides in a folder within the class's. If none do, set labels.one_slide_per_patient in "
+    "study.yaml."
+)
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -24,6 +30,11 @@ class Tables:
         own = self.slides
         derived = self.source.path is None and own.column(self.patient_column) == own.column(self.source.slide_column)
         return self.patient_column is not None and not derived
+
+    @property
+    def assume_patients(self) -> bool:
+        """Nobody has said whose the slides are, or that each is of another patient."""
+        return not (self.name_patients or self.source.one_slide_per_patient)
 
     @property
     def sheets(self) -> list[Sheet]:

@@ -56,7 +56,10 @@ def _data(study: Study, results: Results) -> Iterator[str]:
         yield f"The {SET_NAMES[side]} set had {part.cases} cases from {part.patients} patients{sites}" + (
             f" ({counts})." if counts else "."
         )
-    yield "No patient was in more than one set."
+    if results.assume_patients(study.table):
+        yield "No table named the patients, so each slide was taken to be of another one."
+    else:
+        yield "No patient was in more than one set."
 
 
 def _features(recipe: Recipe, results: Results, manifest: Mapping[str, Any]) -> Iterator[str]:

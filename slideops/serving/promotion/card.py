@@ -56,5 +56,6 @@ def render_card(study: Study, results: Results, decisions: Sequence[Decision]) -
         cv=json.loads(version.tags.get("cv", "{}")),
         uses=json.loads(version.tags.get("test", "{}")).get("decisions_served", 0),
         decisions=[own for own in decisions if own.version == number or (own.promoted and own.previous == number)],
+        assumes_patients=results.assume_patients(study.table),
         synthetic=bool(study.settings.synthetic_slides),
     )

@@ -10,6 +10,7 @@ import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from numpy.typing import NDArray
 
+from ...cohort.tables.columns import TableSource
 from ...cohort.tables.values import EXTERNAL, TEST, TRAIN
 from ...evaluation.intervals import Interval
 from ...evaluation.metrics import Predictions, defined
@@ -101,6 +102,11 @@ class Results:
     def measured_by_site(self) -> Measured | None:
         """These are under the folds that keep each site whole, if there are any."""
         return self.measured[TRAIN] if self.folds_by == "site" else self.measured_refolded
+
+    def assume_patients(self, source: TableSource) -> bool:
+        """Tell whether each slide stands for a patient only because nobody has said whose it is."""
+        alone = all(table.patient_id.is_unique for table in self.tables.values())
+        return alone and not (source.files or source.one_slide_per_patient)
 
     @property
     def site_findings(self) -> list[str]:
