@@ -66,6 +66,7 @@ def test_a_measurement_or_free_text_is_not_taken_for_classes(lab, tmp_path, valu
     assert not (tmp_path / "study").exists()
 
 
+@pytest.mark.long
 def test_without_an_order_the_heat_is_for_the_call_and_disagreeing_slides_go_to_review(trained):
     # The lesion's class comes first in the alphabet, where a guess would make it the mildest.
     for table in (trained.lab / "labels.csv", trained.lab / "unseen.csv"):

@@ -90,6 +90,7 @@ def test_the_layouts_of_other_tools(case, options, real_data, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.long
 def test_figures_on_unknown_patients_say_so_wherever_they_are_given(tmp_path, declared):
     files = add_features(tmp_path / "lab", range(40)) / "features"
     for n in range(40):

@@ -17,6 +17,9 @@ CHECKOUT = Path(__file__).parents[2]
 _ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
 
 
+pytestmark = pytest.mark.long
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """Its folder, and the calls that it made, or None where they cannot be watched."""

@@ -94,6 +94,7 @@ def test_a_stored_study_opens_whole(root):
 
 
 @only("release-0.1.0")
+@pytest.mark.long
 def test_a_stored_study_is_embedded_again_once_and_its_model_can_be_reproduced(root):
     assert api.retrain(root / "study").slides_embedded == 20  # its tissue was found by other rules
     assert api.retrain(root / "study").slides_embedded == 0

@@ -78,6 +78,7 @@ def test_one_name_twice_in_the_inbox_stops_no_slide(trained):
 
 
 @pytest.mark.skipif(not can_unshare("--mount"), reason="needs the right to make a mount namespace")
+@pytest.mark.long
 def test_a_read_only_study_is_listed_and_scores(trained, tmp_path, monkeypatch):
     monkeypatch.delenv("PREFECT_API_URL")
     shutil.rmtree(trained.study / ".slideops/secrets")

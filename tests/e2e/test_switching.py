@@ -45,6 +45,7 @@ def in_place(study, slides, lab):
     return study
 
 
+@pytest.mark.long
 def test_slides_in_place_are_not_copied_and_their_loss_is_noticed(lab, tmp_path):
     study = in_place(tmp_path / "study", lab / "slides", lab)
     first = api.retrain(study)

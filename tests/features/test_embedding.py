@@ -220,6 +220,7 @@ def test_fusing_changes_no_result(side):
         )
 
 
+@pytest.mark.long
 def test_a_transformers_int8_features_do_not_depend_on_its_batch(tmp_path):
     Image.fromarray(tissue(0, 224, 224)).save(tmp_path / "a.png")
     Image.fromarray(tissue(1, 448, 224, (0, 0)) // 2 + 20).save(tmp_path / "b.png")

@@ -96,6 +96,7 @@ def test_a_size_takes_the_nearest_view_and_views_beside_an_encoder_are_refused()
 
 
 @pytest.mark.usefixtures("shared_prefect")
+@pytest.mark.long
 def test_with_no_network_and_no_weights_the_error_says_what_to_fetch(lab, tmp_path):
     study = make_study(tmp_path / "study", lab, recipes={})
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty"), "XDG_CACHE_HOME": str(tmp_path / "empty")}

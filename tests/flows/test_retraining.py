@@ -121,6 +121,7 @@ def test_a_search_stops_poor_trials_and_records_every_one_alike(trained):
     }
 
 
+@pytest.mark.long
 def test_patients_as_bags_external_rows_and_a_target_sensitivity(trained):
     table, sides = (
         trained.lab / "labels.csv",

@@ -137,6 +137,7 @@ def test_a_schedule_retrains_scores_each_slide_once_and_reports_failure(trained,
     assert password not in told
 
 
+@pytest.mark.long
 def test_on_a_named_server_the_inbox_waits_for_a_champion_and_stopping_pauses(
     study, prefect_server, shared_prefect, tmp_path
 ):

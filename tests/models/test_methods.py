@@ -251,7 +251,7 @@ def test_chunked_gradients_equal_unchunked_ones(build, context, slides, train, m
     for chunk in (1, 99):
         method = build("grid-attention", context, px=112, chunk=chunk, train=train).tuner
         torch.manual_seed(0)
-        method._build(3)
+        method.build(3)
         for head in method.networks.heads:
             torch.nn.init.normal_(head.filters, std=0.1)
         losses = list(method._gradients(examples))

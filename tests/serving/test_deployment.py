@@ -98,6 +98,7 @@ def test_a_clean_environment_with_the_stated_requirements_gives_the_same_probabi
     shutil.rmtree(tmp_path / "clean")
 
 
+@pytest.mark.long
 def test_the_model_runs_its_own_code_after_slideops_has_changed(deployed, tmp_path):
     package = shutil.copytree(CHECKOUT / "slideops", tmp_path / "newer/slideops")
     with (package / "slides/tissue/detection.py").open("a") as file:
@@ -153,6 +154,7 @@ def test_mlflow_predicts_and_serves_only_from_the_named_folder(deployed, tmp_pat
     assert b"Start it with SLIDEOPS_SLIDE_ROOT set" in refused.stderr
 
 
+@pytest.mark.long
 def test_the_ui_opens_on_the_study(trained):
     with serving(SLIDEOPS, "ui", "--study", trained.study) as url:
         run = json.load(urllib.request.urlopen(f"{url}/api/2.0/mlflow/runs/get?run_id={trained.result['run_id']}"))

@@ -63,6 +63,7 @@ def test_a_champion_that_rests_on_a_corrected_or_withdrawn_case_is_replaced(quic
     assert (withdrawn.promoted, "1 slide since removed" in withdrawn.reason) == (True, True)
 
 
+@pytest.mark.long
 def test_a_renamed_class_is_recognised_and_a_new_question_is_sent_elsewhere(quick):
     relabel(quick.table, lambda _, label: label.replace("tumor", "carcinoma"))
     assert api.validate(quick.study).changes.renamed == {"tumor": "carcinoma"}
@@ -80,6 +81,7 @@ def test_a_renamed_class_is_recognised_and_a_new_question_is_sent_elsewhere(quic
         api.retrain(quick.study)
 
 
+@pytest.mark.long
 def test_settings_reach_the_champion_without_training(quick):
     new = add_features(quick.lab, range(100, 140), "new", "new.csv", shift=0.7) / "new"
     before = api.score(new, quick.lab / "before", study=quick.study).table

@@ -64,7 +64,7 @@ def computed_again(kind, cases, classes):
     "ignore::sklearn.exceptions.UndefinedMetricWarning", "ignore:.*(y_pred|single label|pandas version 4)"
 )
 @pytest.mark.parametrize(
-    "kind", [pytest.param(own, marks=[pytest.mark.slow] if own == "ordinal" else []) for own in TARGETS]
+    "kind", [pytest.param(own, marks=[] if own == "class" else pytest.mark.long) for own in TARGETS]
 )
 def test_each_target_trains_scores_and_is_reported_truly(kind, shared_prefect, tmp_path):
     lab, study = graded_study(tmp_path, kind)
@@ -134,6 +134,7 @@ def test_longer_follow_up_is_no_relabelling(shared_prefect, tmp_path):
     assert result.trained and "1 − c-index" in result.reason and "since been changed" not in result.reason
 
 
+@pytest.mark.long
 def test_a_model_that_has_learnt_the_hospital_is_found_out(shared_prefect, tmp_path):
     """The features hold nothing but a mark of each of ten sites, and most of a site's cases have one label."""
     (lab := tmp_path / "lab").mkdir()
@@ -159,6 +160,7 @@ def test_a_model_that_has_learnt_the_hospital_is_found_out(shared_prefect, tmp_p
         api.retrain(study)
 
 
+@pytest.mark.long
 def test_a_report_replaces_only_its_own_files_and_loses_a_forgotten_patient(quick, tmp_path):
     out = tmp_path / "paper"
     assert run_json("report", "--study", quick.study, "--out", out)["model_version"] == 1
@@ -172,6 +174,7 @@ def test_a_report_replaces_only_its_own_files_and_loses_a_forgotten_patient(quic
         api.report(out, study=quick.study)
 
 
+@pytest.mark.long
 def test_a_version_that_was_refused_or_never_judged_says_so(quick, tmp_path):
     api.reproduce(quick.study, 1)
     assert len(api.report(tmp_path / "paper", study=quick.study, version=2).table) == 60

@@ -22,6 +22,7 @@ def champion(study):
     return next(version.version for version in api.models(study) if version.champion)
 
 
+@pytest.mark.long
 def test_a_worse_model_stays_out_unless_forced_and_can_be_rolled_back(trained):
     study = trained.study
     with pytest.raises(SlideopsError, match="none to restore"):

@@ -42,8 +42,8 @@ def train_and_score(trained, name, settings):
 
 
 # One of each kind stands for the others, whose own rules are tested in tests/models.
-QUICK = ("grid-attention", "eoe-patch-224", "abmil", "texture-lda", "site")
-OTHERS = [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.slow]) for name in recipe_names({})[1:]]
+MARKS = {"abmil": [], "site": []} | dict.fromkeys(("grid-attention", "eoe-patch-224", "texture-lda"), pytest.mark.long)
+OTHERS = [pytest.param(name, marks=MARKS.get(name, pytest.mark.slow)) for name in recipe_names({})[1:]]
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -60,6 +60,7 @@ def test_a_vit_and_an_int8_encoder_go_from_end_to_end(trained, features):
     assert ("encoder.int8.onnx" in carried) == ("precision" in features)
 
 
+@pytest.mark.long
 def test_scoring_computes_only_the_views_that_the_model_uses_and_draws_a_fine_map(trained, tmp_path):
     recipe = {"params": {"steps": 30}, "search": {"cell_um": [224, 448]}, "folds": 2, "committee": 1}
     configure(trained.study, recipes={"default": recipe})
