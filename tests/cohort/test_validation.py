@@ -90,6 +90,7 @@ def test_classes_that_yaml_would_read_as_other_things_stay_text(study):
     assert Study.open(study).settings.classes == ("no", "1.10", "007")
 
 
+@pytest.mark.long
 def test_a_mistake_gets_a_plain_message_and_status_2(lab, study, tmp_path):
     def said(*arguments):
         return run(*arguments, status=2).stderr

@@ -15,8 +15,6 @@ from slideops.slides.annotations.reading import read_regions
 
 CHECKOUT = Path(__file__).parents[2]
 _ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')
-
-
 pytestmark = pytest.mark.long
 
 

@@ -118,6 +118,7 @@ def test_a_stored_model_is_exported_without_its_marks(root, monkeypatch):
 
 
 @only("release-0.1.0", "release-0.2.0")
+@pytest.mark.long
 def test_a_stored_model_scores_when_a_private_operator_is_gone(root, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_PRIVATE_OPERATORS)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}

@@ -79,6 +79,7 @@ def test_overlays_replace_no_picture_of_the_users_and_are_not_slides(lab):
 
 
 @pytest.mark.usefixtures("shared_prefect")
+@pytest.mark.long
 def test_a_comparison_replaces_no_other_file(lab, study):
     table = (lab / "labels.csv").read_text()
     assert "not a comparison" in run("compare", "--study", study, "--out", lab / "labels.csv", status=2).stderr

@@ -124,6 +124,7 @@ def test_each_bad_time_or_event_is_named_with_its_row(shared_prefect, tmp_path):
     assert "-3 is negative" in problems[3] and "'maybe' is neither" in problems[4] and "'<5' is not a" in problems[5]
 
 
+@pytest.mark.long
 def test_longer_follow_up_is_no_relabelling(shared_prefect, tmp_path):
     lab, study = graded_study(tmp_path, "survival")
     api.retrain(study)
