@@ -17,6 +17,7 @@ from ..slides.slide import Slide
 from ..utils.logging import log
 from ..utils.settings import Settings
 from .trial import Job
+from ..utils.names import metric_name
 
 _SAMPLE, _LEAST_OF_A_STRATUM = 24, 3
 _TOLERANCE = 0.1  # of the loss that knowing nothing has
@@ -42,7 +43,7 @@ class Audit(Settings):
         said = []
         for own in self.tried:
             figures = [
-                f"{name.replace('_', ' ')} {value:.3f} against {whole:.3f}"
+                f"{metric_name(name)} {value:.3f} against {whole:.3f}"
                 for name, value in own.screened.items()
                 if value is not None and (whole := own.whole[name]) is not None
             ]
