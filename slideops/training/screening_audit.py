@@ -15,9 +15,9 @@ from ..models.method import Case
 from ..models.recipes import Params
 from ..slides.slide import Slide
 from ..utils.logging import log
+from ..utils.names import metric_name
 from ..utils.settings import Settings
 from .trial import Job
-from ..utils.names import metric_name
 
 _SAMPLE, _LEAST_OF_A_STRATUM = 24, 3
 _TOLERANCE = 0.1  # of the loss that knowing nothing has
