@@ -1,5 +1,6 @@
 """Reader processes decode blocks into memory that the encoder's process shares."""
 
+import ctypes
 import mmap
 import os
 import sys
@@ -14,6 +15,8 @@ from .grid import Block
 from .readers.base import Box, Pixels
 from .readers.opening import open_reader
 
+_CLOSE_ON_EXEC = 1
+
 
 class SharedBuffers:
     """The buffers are reused, and lie in a nameless file, which a killed run cannot leave behind."""
@@ -23,7 +26,8 @@ class SharedBuffers:
         size = side * side * 3
         self._offsets = iter(range(0, count * size, size))
         if sys.platform == "linux":
-            self.file = os.memfd_create("buffers")
+            # Conda's Python is built without `os.memfd_create`, so the C library is asked directly.
+            self.file: int = ctypes.CDLL(None).memfd_create(b"buffers", _CLOSE_ON_EXEC)
         else:
             with tempfile.TemporaryFile() as file:
                 self.file = os.dup(file.fileno())

@@ -88,6 +88,13 @@ def test_a_real_scan_gives_the_plain_features_under_the_usual_names(real_data, t
     assert cosines(bag.features, plain_features(path, bag)).min() >= 0.995
 
 
+def test_slides_are_embedded_by_a_python_that_is_built_as_condas_is(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    write_svs(tmp_path / "s.svs", tissue(0), 0.5)
+    bag = read_bag(api.embed(tmp_path, tmp_path / "out")[0].files[112])
+    assert cosines(bag.features, plain_features(tmp_path / "s.svs", bag)).min() >= 0.995
+
+
 def test_int8_is_close_to_float(real_pixels, tmp_path):
     write_svs(tmp_path / "s.svs", real_pixels, 0.5)
     bag = read_bag(api.embed(tmp_path, tmp_path / "out", precision="int8")[0].files[112])
