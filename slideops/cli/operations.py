@@ -39,7 +39,8 @@ def forget(
 ) -> None:
     """Erase patients from a study for good.
 
-    They leave every version of the data, the features, the results and the logs. It shows what will go, and asks first.
+    They leave every version of the data, the features, the results and the logs. It shows what will go and, on a
+    terminal, asks first.
 
     slideops forget P0417 --study study
     """
