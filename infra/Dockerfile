@@ -1,6 +1,6 @@
 # One image for slideops, Ray's nodes and the MLflow and Prefect servers, so that all their versions agree.
 # From the repository's root: docker build --file infra/Dockerfile --tag slideops:local .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # git keeps the history of data versions, and KubeRay's probes use wget.
 RUN apt-get update \
