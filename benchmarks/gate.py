@@ -33,7 +33,7 @@ class Lab:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, cohort: str) -> "Lab":
+    def of(cls, cohort: str) -> Lab:
         folder = glas_folder().with_name("tcga") / cohort
         table = pd.read_csv(folder / "labels.csv").drop_duplicates("patient_id")
         features = np.stack([read_mean(folder / f"features/{name}.h5") for name in table.slide_id])
@@ -43,7 +43,7 @@ class Lab:
     def target(self) -> Classes:
         return Classes(classes=tuple(map(str, range(self.labels.max() + 1))))
 
-    def damaged(self, how: str, rows: np.ndarray, rng: np.random.Generator) -> "Lab":
+    def damaged(self, how: str, rows: np.ndarray, rng: np.random.Generator) -> Lab:
         if how == "corrupted features":
             features = self.features.copy()
             features[rows] = features[rng.permutation(rows)]  # as if each file held another patient's features
@@ -73,7 +73,7 @@ class Version:
         calls, probabilities = self.target.predict(scores.clip(-50))
         return Predictions(lab.target.classes, lab.labels[:size], calls, probabilities, np.arange(size).astype(str))
 
-    def replaces(self, champion: "Version") -> bool:
+    def replaces(self, champion: Version) -> bool:
         cases = np.arange(self.size)
         learnt = np.isin(cases, champion.trained)
         kept = self.lab.labels[cases] == champion.lab.labels[cases]

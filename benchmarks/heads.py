@@ -43,7 +43,7 @@ class Cohort:
     features: Path
 
     @classmethod
-    def named(cls, name: str, work: Path) -> "Cohort":
+    def named(cls, name: str, work: Path) -> Cohort:
         if name in NEEDLES and not (work / name).exists():
             write_needle_cohort(glas_folder(), work / name, *NEEDLES[name])
         folder = work / name if name in NEEDLES else glas_folder().with_name(name)

@@ -1,6 +1,6 @@
 """These are the commands, for programs to call. Each imports what it needs, so that none pays for the others."""
 
-from __future__ import annotations
+from __future__ import annotations  # so that `inspect.signature` needs none of the types that are not imported
 
 import csv
 import logging

@@ -95,7 +95,7 @@ class Seaweed:
             if not self.client.list_buckets()["Buckets"]:
                 self.client.create_bucket(Bucket=BUCKET)
             return self.client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(10_000))
-        except (BotoCoreError, ClientError):
+        except BotoCoreError, ClientError:
             return False
 
 

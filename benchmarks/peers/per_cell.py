@@ -4,6 +4,7 @@ Takes the cells that slideops found, so it is not charged for tissue detection.
 Usage: per_cell.py SLIDES CELLS OUT ENCODER [WEIGHTS]
 """
 
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -49,4 +50,5 @@ def main(slides, cells, out, encoder, weights=None):
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")  # workers then start at once, and share the open slide
     main(*sys.argv[1:])

@@ -62,7 +62,7 @@ def _about(
         context.with_resource(scratch_space())
 
 
-def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+def _interrupt_again(lost: sys.UnraisableHookArgs) -> None:
     """Python drops a Ctrl-C that arrives within a finaliser, and HDF5 runs many."""
     if lost.exc_type is KeyboardInterrupt:
         threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGTERM]).start()

@@ -46,7 +46,7 @@ def forget(
     """
     with terminal(study, json) as screen:
 
-        def confirm(erasure: "Erasure") -> bool:
+        def confirm(erasure: Erasure) -> bool:
             screen.tell(*erasure.lines())
             if dry_run or yes or not sys.stdin.isatty():
                 return not dry_run

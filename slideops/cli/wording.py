@@ -1,7 +1,5 @@
 """Results are put into the terminal's words here."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path

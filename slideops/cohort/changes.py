@@ -28,7 +28,7 @@ class Changes:
     new_classes: bool = False
 
     @classmethod
-    def between(cls, last: Sequence[Versioned], rows: pd.DataFrame, target: Target) -> "Changes":
+    def between(cls, last: Sequence[Versioned], rows: pd.DataFrame, target: Target) -> Changes:
         """A slide is recognised by its content or, failing that, by its name."""
         by_content = {slide.digest: slide for slide in last if slide.digest}
         by_name = {slide.file.casefold(): slide for slide in last}

@@ -46,7 +46,7 @@ class Dataset:
     feature_kind: FeatureKind | None = None
 
     @classmethod
-    def read(cls, study: Study, version: str, folder: Path | None = None) -> "Dataset":
+    def read(cls, study: Study, version: str, folder: Path | None = None) -> Dataset:
         """`folder` holds the version, if the study's data/ does not."""
         folder = folder or study.data
         file_index = FileIndex(study.shared)
@@ -139,7 +139,7 @@ def stored_splits(folder: Path) -> dict[str, str]:
     return dict(_read(folder, SPLITS).itertuples(index=False)) if (folder / SPLITS).exists() else {}
 
 
-def _read(folder: Path, name: str) -> "pd.DataFrame":
+def _read(folder: Path, name: str) -> pd.DataFrame:
     refuse_newer(folder, int((folder / FORMAT).read_text(encoding="utf-8")), FORMAT_VERSION)
     return read_text_table(folder / name)
 

@@ -55,7 +55,7 @@ class Study:
     settings: StudySettings
 
     @classmethod
-    def open(cls, folder: Path) -> "Study":
+    def open(cls, folder: Path) -> Study:
         path = folder.resolve() / SETTINGS_FILE
         if not path.is_file():
             raise SlideopsError(
@@ -113,7 +113,7 @@ class Study:
         return self.shared / "features"
 
     @cached_property
-    def origin(self) -> "Study":
+    def origin(self) -> Study:
         """This is the study that it shares with or, where there is none to write to, itself."""
         folder = self.settings.shares_with and self.locate(self.settings.shares_with)
         return Study.open(folder) if folder and (folder / SETTINGS_FILE).exists() and is_writable(folder) else self
@@ -124,7 +124,7 @@ class Study:
         return self.origin.work
 
     @property
-    def relatives(self) -> list["Study"]:
+    def relatives(self) -> list[Study]:
         """These are the other studies that share its features and split."""
         folders = [self.locate(self.settings.shares_with or Path()), *self.origin.noted_folders("shared-with")]
         others = {folder.resolve() for folder in folders if (folder / SETTINGS_FILE).exists()} - {self.root}

@@ -25,7 +25,7 @@ class Quality:
     blurred: bool
 
     @classmethod
-    def of(cls, slide_id: str, info: SlideInfo) -> "Quality":
+    def of(cls, slide_id: str, info: SlideInfo) -> Quality:
         flags = (info.ink_fraction > INKED_ABOVE, info.sharpness < BLURRED_BELOW)
         return cls(slide_id, info.tissue_fraction, info.ink_fraction, info.sharpness, *flags)
 

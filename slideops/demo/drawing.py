@@ -17,7 +17,8 @@ SINE = np.array([round(ONE * math.sin(math.radians(degrees))) for degrees in ran
 
 def direction(degrees: ArrayLike) -> Ints:
     """Return vectors (x, y) of length ONE."""
-    return np.stack([SINE[np.add(degrees, 90) % 360], SINE[np.mod(degrees, 360)]], axis=-1)
+    angles: Ints = np.asarray(degrees)
+    return np.stack([SINE[(angles + 90) % 360], SINE[angles % 360]], axis=-1)
 
 
 def blob(rng: Random, centre: ArrayLike, radii: ArrayLike, wobble: int, corners: int = 90) -> Ints:
@@ -71,5 +72,6 @@ def noise(rng: Random, width: int, height: int, grain: tuple[int, int]) -> Pixel
 
 def ramp(values: Pixels, low: ArrayLike, high: ArrayLike) -> Pixels:
     """Colour 0 to 255 with the shades between two colours."""
-    shades = np.asarray(low) + np.subtract(high, low) * np.arange(256)[:, None] // 255
+    span: Ints = np.asarray(high) - np.asarray(low)
+    shades: Ints = np.asarray(low) + span * np.arange(256)[:, None] // 255
     return np.take(shades.astype(np.uint8), values, axis=0)

@@ -30,7 +30,7 @@ class Calibration(Settings):
         positive: int = -1,
         sensitivity: float | None = None,
         balanced: bool = True,
-    ) -> "Calibration":
+    ) -> Calibration:
         temperature, intercepts = _likeliest(scores, labels)
         balance = np.zeros(1) if balanced else intercepts - np.log(_targets(labels, scores.shape[1]).mean(axis=0))
         offsets = offsets_for(scores / temperature + balance, labels, positive, sensitivity)

@@ -28,10 +28,10 @@ class Predictions:
     probabilities: Floats
     patients: NDArray[np.str_]
 
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "Predictions":
+    def __getitem__(self, rows: NDArray[np.bool_]) -> Predictions:
         return Predictions(self.classes, *(column[rows] for column in self._columns))
 
-    def __add__(self, other: "Predictions") -> "Predictions":
+    def __add__(self, other: Predictions) -> Predictions:
         return Predictions(self.classes, *map(np.concatenate, zip(self._columns, other._columns, strict=True)))
 
     @property

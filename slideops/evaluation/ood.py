@@ -30,7 +30,7 @@ class Spread:
     variances: Floats  # along each axis, and last along every other direction
 
     @classmethod
-    def of(cls, points: Floats) -> "Spread":
+    def of(cls, points: Floats) -> Spread:
         from sklearn.decomposition import PCA
 
         deviation = points.std(axis=0) + 0.1 * np.median(points.std(axis=0)) + 1e-6
@@ -57,7 +57,7 @@ class OodDetector:
     limits: Floats  # of tissue, colour, scale and sharpness
 
     @classmethod
-    def fit(cls, slides: Sequence[Embedded], folds: Integers, features: FeatureSettings) -> "OodDetector":
+    def fit(cls, slides: Sequence[Embedded], folds: Integers, features: FeatureSettings) -> OodDetector:
         """Limits are set on patients whom each fold has not seen, since seen ones are always nearer."""
         finest, *coarser = features.encoded_as_the_smallest
         # Correlations are left out. They are many, and say too little of tissue that looks too large.
@@ -106,7 +106,7 @@ class OodDetector:
         return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Floats]) -> "OodDetector":
+    def from_arrays(cls, arrays: dict[str, Floats]) -> OodDetector:
         tissue, colour = (Spread(*(arrays[f"{n}.{k}"] for k in Spread.__annotations__)) for n in ("tissue", "colour"))
         return cls(tissue, colour, arrays["scale_axis"], arrays["limits"])
 

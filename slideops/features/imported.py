@@ -24,7 +24,7 @@ class Imported:
         self._kind = kind
         self._readers = ReaderPool()
 
-    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
+    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded]:
         results = tracked("Reading features", self._readers.map(examine_features, slides), slides)
         for result, slide in zip(results, slides, strict=True):
             if isinstance(result, SlideError):

@@ -101,7 +101,7 @@ class Pipeline:
         self._loader.start()
         return self._stack.enter_context(Runner(set(self._store.encoders.values())))
 
-    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
+    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded]:
         self._store = replace(self._store, folder=folder)
         screened = [um for um in sizes if self._store.settings.view(um).screening]
         meter = Meter(slides, self._store, screened or sizes)  # a slide is as far along as its last pass

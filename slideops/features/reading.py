@@ -70,7 +70,7 @@ def read_info(path: Path) -> SlideInfo:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator["FeatureFile"]:
+def opened(path: Path) -> Iterator[FeatureFile]:
     suffix = path.suffix.lower()
     if suffix in (".npy", ".pt"):
         yield FeatureFile(_array_in(path) if suffix == ".npy" else _tensors_in(path), {})

@@ -70,7 +70,7 @@ class Screening(Settings):
     def cells_of(self, cells: int) -> int:
         return min(cells, max(self.least, math.ceil(self.share * cells)))
 
-    def widened(self) -> "Screening":
+    def widened(self) -> Screening:
         """Beyond a half, screening would save too little to be worth a doubt."""
         share = _WIDENING * self.share
         return Screening(share=share, least=_WIDENING * self.least) if share <= 0.5 else EVERY_CELL
@@ -102,13 +102,13 @@ class FeatureKind(Settings):
     scale: str = ""  # of its cells, in that program's own terms
 
     @classmethod
-    def commonest(cls, kinds: Sequence["FeatureKind"]) -> "FeatureKind":
+    def commonest(cls, kinds: Sequence[FeatureKind]) -> FeatureKind:
         width = mode(kind.width for kind in kinds)
         encoder = mode([kind.encoder for kind in kinds if kind.width == width and kind.encoder] or [""])
         alike = [kind for kind in kinds if kind.agrees_with(cls(width=width, encoder=encoder))]
         return cls(width=width, encoder=encoder, scale=mode([kind.scale for kind in alike if kind.scale] or [""]))
 
-    def agrees_with(self, other: "FeatureKind") -> bool:
+    def agrees_with(self, other: FeatureKind) -> bool:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return all(ours == theirs for ours, theirs in pairs if ours and theirs)
 

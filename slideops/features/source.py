@@ -12,7 +12,7 @@ from .store import Embedded, Store
 class FeatureSource(Protocol):
     """It serves any number of calls, one at a time, until one is abandoned or it is closed."""
 
-    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
+    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded]:
         """Yield a result for each slide, in order, with a file under `folder` for each view of those cell sizes."""
 
     def close(self) -> None: ...

@@ -32,7 +32,7 @@ class TissueOnly:
         self._store = store
         self._readers = ReaderPool()
 
-    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded, None, None]:
+    def bags(self, slides: Sequence[Slide], folder: Path, sizes: Sequence[float]) -> Generator[Embedded]:
         results = self._readers.map(_stored, slides, replace(self._store, folder=folder), sizes)
         for result, slide in zip(tracked("Finding tissue", results, slides), slides, strict=True):
             yield Embedded(slide, error=result) if isinstance(result, SlideError) else result

@@ -48,7 +48,7 @@ def timetable(study: Study) -> dict[str, tuple[str, datetime]]:
             try:
                 dates = CronSchedule(cron=cron, timezone=schedule.timezone).get_dates(1)
                 found[name] = cron, off_the_event_loop(partial(asyncio.run, dates))[0]
-            except (ValueError, IndexError):
+            except ValueError, IndexError:
                 raise SlideopsError(
                     f"schedule.{key} in study.yaml is '{cron}', which is not a cron line that ever fires. "
                     'Give the minute, hour, day, month and weekday, such as "0 2 * * *" for two every night.'

@@ -4,7 +4,7 @@ import functools
 import json
 import logging
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from prefect import task
 from prefect.artifacts import create_markdown_artifact
@@ -17,9 +17,6 @@ from prefect.logging.handlers import APILogHandler
 from ..services.error_translation import translating_errors
 from ..utils.logging import log
 from ..utils.names import readable
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _TO_PREFECT = APILogHandler(logging.INFO)
 _TO_PREFECT.addFilter(lambda _: FlowRunContext.get() is not None)
@@ -35,13 +32,13 @@ class _Nowhere(WritableFileSystem):
         pass
 
 
-class _StudyFlow(Flow[P, R]):
+class _StudyFlow[**P, R](Flow[P, R]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Prefect could not send its server a file's name that is not UTF-8."""
         return dict(json.loads(readable(json.dumps(parameters, default=str, ensure_ascii=False))))
 
 
-def step(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+def step[**P, R](function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Run as a Prefect task. The arguments are bound first, or Prefect would walk through every slide in them."""
 
     def bound() -> R:
@@ -52,7 +49,7 @@ def step(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     return result
 
 
-def study_flow(function: Callable[P, R]) -> Flow[P, R]:
+def study_flow[**P, R](function: Callable[P, R]) -> Flow[P, R]:
     @functools.wraps(function)
     def logged(*args: P.args, **kwargs: P.kwargs) -> R:
         log.addHandler(_TO_PREFECT)

@@ -22,7 +22,7 @@ class Results:
     keys: set[str]
 
     @classmethod
-    def holding(cls, study: Study, traces: Traces) -> Iterator["Results"]:
+    def holding(cls, study: Study, traces: Traces) -> Iterator[Results]:
         """A slide is theirs by its patient or its content or, if the batch names no patient, by its name."""
         names = set(map(bare_id, traces.slides))
         for folder in batches_of(study):
@@ -79,5 +79,5 @@ def _patients_in(folder: Path) -> dict[str, str]:
     try:
         table = read_records(folder / PREDICTIONS)
         return dict(zip(table.slide_id, table.patient_id, strict=True))
-    except (OSError, ValueError, AttributeError):
+    except OSError, ValueError, AttributeError:
         return {}

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,6 @@ from .targets.target import Target
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-P = TypeVar("P", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Prediction:
     heats: list[Heat]  # one for each slide of the case
 
 
-class Method(ABC, Generic[P]):
+class Method[P: Settings](ABC):
     """It trains one member for each fold, so that cross-validation yields a model too."""
 
     rounds = 1  # how many times `fit` yields
@@ -86,11 +84,11 @@ class Method(ABC, Generic[P]):
         """Return the members' mean."""
 
     @abstractmethod
-    def state(self) -> "dict[str, Tensor]":
+    def state(self) -> dict[str, Tensor]:
         """Return all that was learnt, to be stored as safetensors."""
 
     @abstractmethod
-    def restore(self, state: "dict[str, Tensor]") -> None: ...
+    def restore(self, state: dict[str, Tensor]) -> None: ...
 
     def diagnostics(self, cases: Sequence[Case]) -> dict[str, Floats]:
         """After `fit`, return whatever else it can say of each case, for the charts of a comparison."""

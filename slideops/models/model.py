@@ -56,7 +56,7 @@ class Model:
     ood: OodDetector
 
     @classmethod
-    def load(cls, folder: Path) -> "Model":
+    def load(cls, folder: Path) -> Model:
         from safetensors.torch import load_file
 
         manifest = read_manifest(folder)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from platformdirs import user_cache_path
 
@@ -21,10 +21,6 @@ from ..utils.parallel import prefetch
 from .addresses import ray_address
 from .file_staging import FileStager, Portable, Staged
 from .ray_session import environment, joined, private_ray
-
-S = TypeVar("S", bound=Portable)
-T = TypeVar("T", bound=Portable)
-R = TypeVar("R")
 
 _LARGEST_CHUNK = 32
 _NOT_NVIDIA = re.compile(r"accelerator_type:(AMD|Intel|Apple|MXC|M\d(-|$))")  # as Ray names them
@@ -70,7 +66,9 @@ class Cluster:
     def cores_per_machine(self) -> int:
         return max(1, int(min(node["CPU"] / node.get("GPU", 1) for node in self.nodes)))
 
-    def spread(self, work: Callable[[S, Sequence[T]], list[R]], shared: S, items: Sequence[T]) -> Iterator[R]:
+    def spread[S: Portable, T: Portable, R](
+        self, work: Callable[[S, Sequence[T]], list[R]], shared: S, items: Sequence[T]
+    ) -> Iterator[R]:
         """Chunks of the items go to whole machines. Ray repeats the chunks of a node that is lost."""
         cores = self.cores_per_machine
         size = min(_LARGEST_CHUNK, math.ceil(len(items) / self.machines))
@@ -116,7 +114,7 @@ def plain_errors() -> Iterator[None]:
         raise SlideopsError(f"The Ray cluster failed: {error}\nRun again: finished work is kept.") from error
 
 
-def _work_on(
+def _work_on[R](
     work: Callable[[Any, Any], list[R]], shared: Staged[Any], chunk: Staged[Any], cores: int
 ) -> tuple[list[R], str]:
     import ray

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 from ..errors import SlideopsError
 from ..utils import s3
@@ -22,9 +22,6 @@ class Portable(Protocol):
         """Return a copy in which each file or folder that another node needs, and no other, has been through `move`."""
 
 
-P = TypeVar("P", bound=Portable)
-
-
 @dataclass(frozen=True)
 class _File:
     path: Path
@@ -37,7 +34,7 @@ class _File:
 
 
 @dataclass(frozen=True)
-class Staged(Generic[P]):
+class Staged[P: Portable]:
     values: Sequence[P]
     files: Sequence[_File]
     storage: str | None
@@ -69,7 +66,7 @@ class FileStager:
     def __init__(self, storage: str | None) -> None:
         self._storage = storage and storage.rstrip("/")
 
-    def stage(self, values: Sequence[P], once: bool = False) -> Staged[P]:
+    def stage[P: Portable](self, values: Sequence[P], once: bool = False) -> Staged[P]:
         """The files stay on the storage for later runs, unless they are needed only once."""
         paths: dict[Path, Path] = {}
         values = [value.relocated(lambda path: paths.setdefault(path, path)) for value in values]

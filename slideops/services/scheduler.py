@@ -71,7 +71,7 @@ def serve(study: Study, server: Server, crons: Mapping[str, str], command: Seque
                     deployment.pause()
 
 
-def _take_next_run(deployment: "_Deployment", study: Study, server: Server, command: Sequence[str]) -> None:
+def _take_next_run(deployment: _Deployment, study: Study, server: Server, command: Sequence[str]) -> None:
     with suppress(ObjectNotFound):  # anyone may delete a run at any moment
         if run := deployment.resumed_run() or deployment.claim():
             finished = False
@@ -98,7 +98,7 @@ class _Deployment:
     id: UUID
 
     @classmethod
-    def create(cls, client: SyncPrefectClient, study: Study, flow: str, cron: str) -> "_Deployment":
+    def create(cls, client: SyncPrefectClient, study: Study, flow: str, cron: str) -> _Deployment:
         name = study.settings.name
         timezone = study.settings.schedule.timezone
         paused = False

@@ -40,7 +40,7 @@ class Record:
     in_training: bool = False
 
     @classmethod
-    def parse(cls, slide_id: str, answer: Answer) -> "Record":
+    def parse(cls, slide_id: str, answer: Answer) -> Record:
         """A model of format 1 gives neither kind of support, and calls the first class on scores that are NaN."""
         if "slides" not in answer:
             return cls(slide_id, answer["status"], answer["message"])
@@ -88,12 +88,12 @@ def write_records(
             writer.writerow(as_cell(values[column]) for column in header)
 
 
-def read_cells(path: Path) -> "pd.DataFrame":
+def read_cells(path: Path) -> pd.DataFrame:
     """Undo `as_cell`."""
     return read_text_table(path).replace(rf"^'(?={_FORMULA})", "", regex=True)
 
 
-def read_records(path: Path) -> "pd.DataFrame":
+def read_records(path: Path) -> pd.DataFrame:
     import pandas as pd
 
     table = read_cells(path)

@@ -45,10 +45,10 @@ class Request:
     store: Path | None = None  # where their features are, or are to be, kept
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> "Request":
+    def of(cls, entries: Sequence[Entry]) -> Request:
         return cls([entry.slide for entry in entries], entries[0].site)
 
-    def relocated(self, move: Relocation) -> "Request":
+    def relocated(self, move: Relocation) -> Request:
         return replace(self, slides=[slide.relocated(move) for slide in self.slides])
 
     def plain(self) -> PlainCase:
@@ -65,22 +65,22 @@ class RegisteredModel:
     lineage: dict[str, str]
 
     @classmethod
-    def registered(cls, registry: "Registry", version: "ModelVersion") -> "RegisteredModel":
+    def registered(cls, registry: Registry, version: ModelVersion) -> RegisteredModel:
         return cls.of(registry.model_folder(version), version.version, registry.name, str(version.run_id), version.tags)
 
     @classmethod
-    def of(cls, folder: Path, number: object, study: str, run_id: str, tags: dict[str, str]) -> "RegisteredModel":
+    def of(cls, folder: Path, number: object, study: str, run_id: str, tags: dict[str, str]) -> RegisteredModel:
         return cls(
             folder, str(number), {"study": study, "run_id": run_id} | {key: tags.get(key, "") for key in _LINEAGE}
         )
 
     @classmethod
-    def in_folder(cls, folder: Path, name: str) -> "RegisteredModel":
+    def in_folder(cls, folder: Path, name: str) -> RegisteredModel:
         lineage = json.loads((folder / LINEAGE_FILE).read_bytes()) if (folder / LINEAGE_FILE).exists() else {}
         return cls(folder.resolve(), lineage.pop("version", name), lineage)
 
     @classmethod
-    def named(cls, registry: "Registry", name: str) -> "RegisteredModel":
+    def named(cls, registry: Registry, name: str) -> RegisteredModel:
         """An alias is resolved here, once, so that whoever holds the result keeps the same model."""
         from mlflow.artifacts import download_artifacts
         from mlflow.exceptions import MlflowException
@@ -135,7 +135,7 @@ class RegisteredModel:
         write_text(manifest, json.dumps(self.manifest | changes, indent=2))
         return manifest
 
-    def relocated(self, move: Relocation) -> "RegisteredModel":
+    def relocated(self, move: Relocation) -> RegisteredModel:
         return replace(self, folder=move(self.folder))
 
     @contextmanager

@@ -49,7 +49,7 @@ class Summary:
     time: str = field(default_factory=lambda: datetime.now().astimezone().isoformat(timespec="seconds"))
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """It holds the rows of predictions.csv, with ids and labels as text."""
         table = read_records(self.out / PREDICTIONS)
         return table if self.classes else table.assign(prediction=table.prediction.replace("", "nan").astype(float))

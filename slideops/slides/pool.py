@@ -13,7 +13,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from queue import LifoQueue
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import psutil
 
@@ -23,8 +23,6 @@ from ..utils.names import readable
 from ..utils.parallel import prefetch, usable_cores
 from .readers.base import COPY_AGAIN, EXPORT
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 
@@ -63,17 +61,17 @@ class ReaderPool:
         """Have a reader import what the function needs, which its first call would otherwise wait for."""
         return self.submit(repr, function)
 
-    def submit(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R | SlideError]:
+    def submit[**P, R](self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R | SlideError]:
         """Run a module-level function in a reader. Whatever goes wrong comes back as a value."""
         return self._threads.submit(self._run, (function, args, kwargs))
 
-    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    def call[**P, R](self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         result: R | SlideError = self._run((function, args, kwargs))
         if isinstance(result, SlideError):
             raise result
         return result
 
-    def map(self, function: Callable[..., R], items: Iterable[Any], *args: Any) -> Iterator[R | SlideError]:
+    def map[R](self, function: Callable[..., R], items: Iterable[Any], *args: Any) -> Iterator[R | SlideError]:
         futures = (self.submit(function, item, *args) for item in items)
         return (future.result() for future in prefetch(futures, self.count))
 
@@ -138,7 +136,7 @@ class ReaderProcess:
                     return connection.recv()
                 before, now = now, _input_so_far(process)
             failure = f"reading it made no progress for {patience:g} s (SLIDEOPS_READ_TIMEOUT)"
-        except (EOFError, ConnectionError, psutil.Error):
+        except EOFError, ConnectionError, psutil.Error:
             failure = "it crashed its reader"
         self._stop()
         return SlideError(failure)
@@ -189,7 +187,7 @@ def serve(descriptor: int) -> None:
     while True:
         try:
             task = connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             return
         if task is _REST:
             forget_reader()  # a spare must hold no slide open

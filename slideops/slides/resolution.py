@@ -18,7 +18,7 @@ class Resolution:
     downsample: float  # level-0 pixels in one of its pixels
 
     @classmethod
-    def nearest(cls, reader: Reader | Pyramid, downsample: float) -> "Resolution":
+    def nearest(cls, reader: Reader | Pyramid, downsample: float) -> Resolution:
         """Return the coarsest that is at least this fine, or else level 0."""
         factors = [_downsample_of(reader, level) for level in range(len(reader.levels))]
         level = max((i for i, factor in enumerate(factors) if factor <= downsample), default=0)

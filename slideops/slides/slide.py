@@ -68,11 +68,11 @@ class Slide:
         """Go by the time of any change, which a copy that keeps the original's date cannot set back."""
         return seconds > 0 and any(time.time() - file.stat().st_ctime < seconds for file in self.files if file.exists())
 
-    def relocated(self, move: Relocation) -> "Slide":
+    def relocated(self, move: Relocation) -> Slide:
         annotations = self.annotations and move(self.annotations)
         return replace(self, path=move(self.path), parts=tuple(map(move, self.parts)), annotations=annotations)
 
-    def with_digest(self) -> "Slide":
+    def with_digest(self) -> Slide:
         return self if self.digest else replace(self, digest=digest_files(self.files))
 
 
@@ -99,7 +99,7 @@ class SlideInfo:
     looks_like_he: bool = True  # no other stain is normalised
 
     @classmethod
-    def of_features(cls, cells: int) -> "SlideInfo":
+    def of_features(cls, cells: int) -> SlideInfo:
         """Features that were made elsewhere say nothing of their slide's pixels."""
         return cls(0, 0, 0, 0, 0, 0, (0, 0, 0), cells)
 

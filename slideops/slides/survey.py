@@ -50,7 +50,7 @@ class _Found:
     mask: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, slide: Slide, overview: Overview) -> "_Found":
+    def of(cls, slide: Slide, overview: Overview) -> _Found:
         reader = open_reader(slide.path)
         mpp = resolve_mpp(slide, reader.mpp)
         info = SlideInfo(
@@ -67,7 +67,7 @@ class _Found:
         return cls(info, reader.levels, reader.bounds, overview.resolution, overview.mask)
 
     @classmethod
-    def read(cls, path: Path) -> "_Found":
+    def read(cls, path: Path) -> _Found:
         with np.load(path) as file:
             info, levels, bounds, overview = json.loads(str(file["about"]))
             return cls(

@@ -29,7 +29,7 @@ class FinalModel:
     nested_scores: Scores  # each fold's out-of-fold scores, from the ensemble that the other folds choose
 
     @classmethod
-    def of(cls, job: Job, trials: Sequence[Trial], size: int) -> "FinalModel":
+    def of(cls, job: Job, trials: Sequence[Trial], size: int) -> FinalModel:
         usable = {index: trial for index, trial in enumerate(trials) if trial.usable}
         if not usable:
             raise SlideopsError("Training diverged in every trial. Lower the recipe's learning_rate.")
@@ -104,7 +104,7 @@ class FinalModel:
         calls = self.predictions.calls
         return {
             "calls": {name: float(np.mean(calls == index)) for index, name in enumerate(self.job.target.classes)},
-            "colour": np.median([info.colour for info in infos], axis=0).tolist(),
+            "colour": [float(own) for own in np.median([info.colour for info in infos], axis=0)],
             "sharpness": float(np.median([info.sharpness for info in infos])),
             "cells": float(np.median([info.cells for info in infos])),
         }

@@ -55,7 +55,7 @@ class Plan(Settings):
     folds_by: Literal["patient", "site"] = "patient"
 
     @classmethod
-    def of(cls, study: Study, dataset: Dataset, name: str, recipe: Recipe) -> "Plan":
+    def of(cls, study: Study, dataset: Dataset, name: str, recipe: Recipe) -> Plan:
         settings = study.settings
         target = settings.target_for([entry.label for entry in dataset.entries if entry.split != EXTERNAL])
         target.check()
@@ -77,7 +77,7 @@ class Plan(Settings):
         )
 
     @classmethod
-    def read(cls, path: Path) -> "Plan":
+    def read(cls, path: Path) -> Plan:
         stored = json.loads(path.read_bytes())
         return cls(
             **{key: stored[key] for key in cls.model_fields if key in stored} | {"target": stored_target(stored)}

@@ -91,11 +91,11 @@ class Run:
         self.log_text(SUMMARY, text)
 
     @contextmanager
-    def child(self, name: str) -> Iterator["Run"]:
+    def child(self, name: str) -> Iterator[Run]:
         with _ending(self._start(name, {})) as child:
             yield child
 
-    def _start(self, name: str, tags: Mapping[str, str], started: int | None = None) -> "Run":
+    def _start(self, name: str, tags: Mapping[str, str], started: int | None = None) -> Run:
         client = self.registry.client
         experiment = client.get_run(self.run_id).info.experiment_id
         family = {"mlflow.parentRunId": self.run_id, "origin": self.registry.origin}

@@ -51,7 +51,7 @@ class Job:
         patients = np.array([case.patient for case in self.cases])
         return Predictions(self.target.classes, self.labels, calls, probabilities, patients)
 
-    def relocated(self, move: Relocation) -> "Job":
+    def relocated(self, move: Relocation) -> Job:
         """A node is sent the slides themselves only if the method reads them."""
 
         def moved(own: Embedded) -> Embedded:

@@ -5,9 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _MANY = 5
 _NAMED, _NAMED_CHARACTERS = 20, 250
@@ -34,7 +31,7 @@ def advance(task: str, done: float, total: float) -> None:
     log.debug("%s: %s of %s", task, done, total, extra={"progress": (task, done, total)})
 
 
-def tracked(task: str, results: Iterable[T], of: Collection[object]) -> Iterator[T]:
+def tracked[T](task: str, results: Iterable[T], of: Collection[object]) -> Iterator[T]:
     for done, result in enumerate(results, 1):
         advance(task, done, len(of))
         yield result

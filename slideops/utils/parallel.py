@@ -6,9 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 def usable_cores() -> int:
@@ -40,7 +37,7 @@ def _cgroup_limits(system: Path) -> Iterator[int]:
                     yield int(text)
 
 
-def prefetch(items: Iterable[T], count: int) -> Iterator[T]:
+def prefetch[T](items: Iterable[T], count: int) -> Iterator[T]:
     """Yield the same items, each drawn `count` turns early, so that the work which drawing starts is done by then."""
     drawn: deque[T] = deque()
     for item in items:
@@ -51,7 +48,7 @@ def prefetch(items: Iterable[T], count: int) -> Iterator[T]:
         yield drawn.popleft()
 
 
-def off_the_event_loop(function: Callable[[], T]) -> T:
+def off_the_event_loop[T](function: Callable[[], T]) -> T:
     """In a notebook a loop is always running, and libraries that see one would hand back a coroutine."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(function).result()

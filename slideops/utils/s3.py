@@ -20,7 +20,7 @@ class Object:
     etag: str = ""
 
     @classmethod
-    def of(cls, info: dict[str, Any]) -> "Object":
+    def of(cls, info: dict[str, Any]) -> Object:
         modified_ns = int(info["LastModified"].timestamp()) * 10**9
         return cls(f"s3://{info['name']}", info["size"], modified_ns, info.get("ETag", ""))
 

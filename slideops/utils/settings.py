@@ -1,10 +1,6 @@
-from typing import TypeVar
-
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..errors import SlideopsError
-
-S = TypeVar("S", bound="Settings")
 
 
 class Settings(BaseModel):
@@ -25,7 +21,7 @@ def explain(error: ValidationError) -> str:
     return "; ".join(findings)
 
 
-def checked(kind: type[S], **values: object) -> S:
+def checked[S: Settings](kind: type[S], **values: object) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -3,30 +3,28 @@
 import io
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
 
-T = TypeVar("T")
 
-
-def read_text_table(source: Path | bytes) -> "pd.DataFrame":
+def read_text_table(source: Path | bytes) -> pd.DataFrame:
     """Every cell stays text, so that `007` and `NA` are ids."""
     import pandas as pd
 
     return pd.read_csv(io.BytesIO(source) if isinstance(source, bytes) else source, dtype=str, keep_default_na=False)
 
 
-def csv_text(table: "pd.DataFrame") -> str:
+def csv_text(table: pd.DataFrame) -> str:
     return str(table.to_csv(index=False, lineterminator="\n"))
 
 
-class Rows(list[T]):
+class Rows[T](list[T]):
     """This is a list of dataclasses. In its table, a nested field gives columns such as `cv.auroc`."""
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         import pandas as pd
 
         rows: list[Any] = self

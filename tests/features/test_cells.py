@@ -44,6 +44,7 @@ from slideops.features.encoders.quick_import import import_timm
 import_timm()
 assert "timm" in sys.modules and not [name for name in sys.modules if name.startswith("torch._dynamo")]
 assert sys.modules["torchvision.ops.roi_align"].is_compile_supported("cpu") in (True, False)
+assert sys.modules["timm.layers.attention_flex"].has_varlen_gqa
 assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)).item() == 2
 """
     subprocess.run([sys.executable, "-c", code], check=True)

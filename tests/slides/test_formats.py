@@ -77,7 +77,7 @@ def test_whatever_tifffile_writes_is_read_back_or_refused(tmp_path):
     for seed in range(250):
         try:
             expected, options = write_any_tiff(path := tmp_path / f"{seed}.tif", np.random.default_rng(seed))
-        except (ValueError, NotImplementedError, RuntimeError):  # tifffile has no such layout
+        except ValueError, NotImplementedError, RuntimeError:  # tifffile has no such layout
             continue
         try:
             error = np.abs(pixels_of(path).astype(int) - expected)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 
@@ -17,8 +16,6 @@ from .sheet import Sheet, read_sheet
 from .values import parse_mpp, parse_split
 
 COLUMNS = ["row", "slide_id", "patient_id", "label", "split", "site", "mpp", "note"]
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -125,7 +122,7 @@ def _entries(sheet: Sheet, patient_column: str | None, source: TableSource) -> l
     others = [name for name in sheet.columns if name not in (patient_column, *source.label_columns)]
     splits = _parsed(sheet, SPLIT.find(others, sheet.name, source.split_column), parse_split)
     labels = _label_cells(sheet, source.label_columns)
-    return list(map(_Entry, _patients(sheet, patient_column), labels, splits, _sites(sheet, others)))
+    return list(map(_Entry, _patients(sheet, patient_column), labels, splits, _sites(sheet, others), strict=True))
 
 
 def _label_cells(sheet: Sheet, columns: Sequence[str]) -> list[Cells]:
@@ -158,7 +155,7 @@ def _by_patient(tables: Tables, slides: list[_Entry]) -> dict[str, list[_Entry]]
     return groups
 
 
-def _parsed(sheet: Sheet, column: str | None, parse: Callable[[str], T]) -> list[T]:
+def _parsed[T](sheet: Sheet, column: str | None, parse: Callable[[str], T]) -> list[T]:
     cells = sheet.column(column)
     meaning: dict[str, T] = {}
     for number, cell in zip(sheet.numbers, cells, strict=True):

@@ -28,7 +28,7 @@ class Forgotten:
     marks: frozenset[str]
 
     @classmethod
-    def of(cls, study: Study) -> "Forgotten":
+    def of(cls, study: Study) -> Forgotten:
         """A study that shares with another has forgotten whomever that one has."""
         files = [own.data / _MARKS for own in (study, study.origin) if (own.data / _MARKS).exists()]
         if not files:
@@ -40,7 +40,7 @@ class Forgotten:
         """`kind` is patient, slide (its name) or content (its digest)."""
         return bool(self.marks) and self._mark(kind, text) in self.marks
 
-    def noted(self, table: "pd.DataFrame") -> "pd.DataFrame":
+    def noted(self, table: pd.DataFrame) -> pd.DataFrame:
         theirs = table.patient_id.map(partial(self.has, "patient")).astype(bool)
         return table.assign(note=table.note.mask(theirs, FORGOTTEN_NOTE))
 

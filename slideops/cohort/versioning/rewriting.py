@@ -41,7 +41,7 @@ class Traces:
             stored |= set(own.get("file", ())) if name == LABELS else set()
         return stored
 
-    def rows_of(self, name: str, table: pd.DataFrame, stored: set[str]) -> "pd.Series[bool]":
+    def rows_of(self, name: str, table: pd.DataFrame, stored: set[str]) -> pd.Series[bool]:
         if name == IN_PLACE:
             return table.file.isin(stored)
         if name == CORRECTIONS:  # a reviewer need not have named the patient

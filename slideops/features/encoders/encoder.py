@@ -47,7 +47,7 @@ class Encoder(ABC):
         """Fetch the weights, and fill the folder with them and with the file that `config` reads."""
 
     @abstractmethod
-    def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
+    def load(self, device: torch.device, dtype: torch.dtype, threads: int) -> Network:
         """Return a function from normalised images to vectors, in which no image's result depends on the others."""
 
     @cached_property

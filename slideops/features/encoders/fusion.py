@@ -87,7 +87,7 @@ def can_fuse(device: torch.device, dtype: torch.dtype) -> bool:
             _FusedConv(conv, "relu")(images, images),
         ]
         return torch.allclose(torch.stack(found), torch.stack(expected), atol=0.05)
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
 
 

@@ -38,7 +38,7 @@ class Int8Encoder(TimmEncoder):
             self.folder / CONFIG, json.dumps(self.config | {"digest": digest_files([self.folder / _GRAPH])}, indent=2)
         )
 
-    def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
+    def load(self, device: torch.device, dtype: torch.dtype, threads: int) -> Network:
         import onnxruntime
         import torch
 

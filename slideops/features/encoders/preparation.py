@@ -20,7 +20,7 @@ class Cells:
     pixels: Tensor  # bytes: cell, row, column, RGB
     tissue_colour: Sequence[float] | None = None  # their slide's, if its stain is to be normalised
 
-    def split(self, count: int) -> "tuple[Cells, Cells | None]":
+    def split(self, count: int) -> tuple[Cells, Cells | None]:
         if count >= len(self.pixels):
             return self, None
         return replace(self, pixels=self.pixels[:count]), replace(self, pixels=self.pixels[count:])

@@ -1,22 +1,27 @@
 """timm and torchvision load PyTorch's compiler, which slideops never uses and which is most of their start-up.
 
-Each wants one function of it. Here they are given ones that load it only when they are called.
+They want three functions that would load it. Here they are given ones that do so only when they are called.
 """
 
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from importlib import import_module
+from inspect import Parameter, Signature
 from types import ModuleType
 from typing import Any
 
 import torch
 
-_UTILS = "torch._dynamo.utils"
+# By module: the function that is wanted of it, and the parameters that timm looks for in that.
+_WANTED = {
+    "torch._dynamo.utils": ("is_compile_supported", []),
+    "torch.nn.attention.varlen": ("varlen_attn", ["scale", "window_size", "enable_gqa"]),
+}
 
 
 def import_timm() -> None:
-    if "timm" in sys.modules or _UTILS in sys.modules:
+    if any(name in sys.modules for name in ("timm", *_WANTED)):
         return
     disable: Any = torch.compiler.disable
 
@@ -30,7 +35,7 @@ def import_timm() -> None:
 
         return called
 
-    sys.modules[_UTILS] = _Deferred(_UTILS)
+    sys.modules.update({name: _Deferred(name, *wanted) for name, wanted in _WANTED.items()})
     vars(torch.compiler)["disable"] = disable_when_called
     try:
         import_module("timm")
@@ -40,17 +45,24 @@ def import_timm() -> None:
 
 
 class _Deferred(ModuleType):
-    def is_compile_supported(self, device: str) -> Any:
-        return import_module(_UTILS).is_compile_supported(device)
+    def __init__(self, module: str, function: str, parameters: list[str]) -> None:
+        super().__init__(module)
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            return self.__getattr__(function)(*args, **kwargs)
+
+        vars(called)["__signature__"] = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in parameters])
+        setattr(self, function, called)
 
     def __getattr__(self, name: str) -> Any:
-        """A later release that wants more of the compiler gets the real one."""
+        """A later release that wants more of the module gets the real one."""
         if name.startswith("__"):
             raise AttributeError(name)
         _withdraw()
-        return getattr(import_module(_UTILS), name)
+        return getattr(import_module(self.__name__), name)
 
 
 def _withdraw() -> None:
-    if isinstance(sys.modules.get(_UTILS), _Deferred):
-        del sys.modules[_UTILS]
+    for name in _WANTED:
+        if isinstance(sys.modules.get(name), _Deferred):
+            del sys.modules[name]

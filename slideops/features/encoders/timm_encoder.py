@@ -47,7 +47,7 @@ class TimmEncoder(Encoder):
         crop = {"crop_px": source.crop_px} if source.crop_px else {}
         write_text(self.folder / CONFIG, json.dumps(config | crop, indent=2))
 
-    def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
+    def load(self, device: torch.device, dtype: torch.dtype, threads: int) -> Network:
         import torch
 
         from .quick_import import import_timm
@@ -60,12 +60,12 @@ class TimmEncoder(Encoder):
             rewrite(pooled.get_submodule("network"), device, dtype)
         return pooled.to(device, dtype).to(memory_format=torch.channels_last)
 
-    def pooled(self) -> "torch.nn.Module":
+    def pooled(self) -> torch.nn.Module:
         from .pooling import Pooled
 
         return Pooled(self.network(), self.pooling, self.config.get("crop_px"))
 
-    def network(self) -> "torch.nn.Module":
+    def network(self) -> torch.nn.Module:
         """Return the model as timm builds it, in float32, without the blocks that the pooling does not need."""
         from safetensors.torch import load_file
 

@@ -51,7 +51,7 @@ class TransformersEncoder(Encoder):
         config = {"kind": type(self).__name__, "options": source.options, "input_px": px, "mean": mean, "std": std}
         write_text(self.folder / CONFIG, json.dumps(config | {"digest": digest}, indent=2))
 
-    def load(self, device: "torch.device", dtype: "torch.dtype", threads: int) -> Network:
+    def load(self, device: torch.device, dtype: torch.dtype, threads: int) -> Network:
         model = _transformers().AutoModel.from_pretrained(self.folder, dtype=dtype, trust_remote_code=False)
         return _network(model.to(device), bool(self.config["options"]))
 
@@ -125,7 +125,7 @@ def _network(model: Any, with_patches: bool) -> Network:
 
     prefix = 1 + getattr(model.config, "num_register_tokens", 0)
 
-    def encode(images: "torch.Tensor") -> Any:
+    def encode(images: torch.Tensor) -> Any:
         output = model(pixel_values=images)
         if with_patches:
             return joined_tokens(output.last_hidden_state, prefix)

@@ -38,7 +38,7 @@ def texture_features(pairs: Floats) -> dict[str, float]:
     """`pairs` is symmetric, so its two marginals are one."""
     p = pairs / pairs.sum()
     levels = len(pairs)
-    i, j = np.indices(p.shape) + 1
+    i, j = np.meshgrid(np.arange(1, levels + 1), np.arange(1, levels + 1), indexing="ij")
     gap = abs(i - j)
     marginal = p.sum(axis=1)
     sums, differences = np.bincount((i + j).ravel(), p.ravel()), np.bincount(gap.ravel(), p.ravel())

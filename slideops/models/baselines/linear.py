@@ -3,7 +3,6 @@
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,12 +19,10 @@ from ..finetune.tissue_grid import TissueGrid
 from ..method import Case, Context, Heat, Method, Prediction, labels_of
 from ..params import LinearParams
 
-L = TypeVar("L", bound=LinearParams)
-
 _UNSEEN = 5.0  # how far below the others a member puts a class of which it saw no case
 
 
-class Linear(Method[L]):
+class Linear[L: LinearParams](Method[L]):
     @abstractmethod
     def _describe(self, cases: Sequence[Case]) -> Floats:
         """Return each case's features."""
@@ -76,7 +73,7 @@ def even_heats(case: Case, context: Context) -> list[Heat]:
 class Majority(Method[Settings]):
     def fit(self, cases: Sequence[Case], folds: Integers) -> Iterator[Scores]:
         # One answer for all folds: the other folds are poorest in just what a member's own fold is richest in.
-        self._scores = np.tile(self.context.target.usual_scores(labels_of(cases)), (folds.max() + 1, 1))
+        self._scores = np.tile(self.context.target.usual_scores(labels_of(cases)), (int(folds.max()) + 1, 1))
         yield self._scores[folds]
 
     def predict(self, case: Case) -> Prediction:

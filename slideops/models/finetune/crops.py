@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from ...slides.readers.base import Box, Pixels
 from ...slides.slide import Slide
 from ...utils.parallel import prefetch
 
-T = TypeVar("T")
 TURNS = 8  # four quarter turns, each also mirrored
 
 
@@ -32,14 +30,14 @@ class Squares:
     def __len__(self) -> int:
         return len(self.centres)
 
-    def __getitem__(self, rows: slice | Integers) -> "Squares":
+    def __getitem__(self, rows: slice | Integers) -> Squares:
         return replace(self, centres=self.centres[rows], places=self.places[rows])
 
     @property
     def corners(self) -> Integers:
         return np.rint(self.centres - self.side / 2).astype(np.int64)
 
-    def one_by_one(self, count: int, rng: np.random.Generator) -> list["Squares"]:
+    def one_by_one(self, count: int, rng: np.random.Generator) -> list[Squares]:
         """Draw them at random, with none twice until all have been, and turn each at random."""
         rows = np.resize(rng.permutation(len(self)), count)
         return [replace(self[row : row + 1], turn=int(rng.integers(TURNS))) for row in rows]
@@ -59,7 +57,7 @@ class Whole:
     def __len__(self) -> int:
         return 1
 
-    def __getitem__(self, rows: slice) -> "Whole":
+    def __getitem__(self, rows: slice) -> Whole:
         return self
 
     @property
@@ -93,7 +91,7 @@ def read_chunks(chunks: Iterable[Sequence[Crop]], readers: ReaderPool, px: int) 
         yield np.concatenate([_turned(result_of(future, crop.slide), crop.turn) for crop, future in chunk])
 
 
-def result_of(future: Future[T | SlideError], slide: Slide) -> T:
+def result_of[T](future: Future[T | SlideError], slide: Slide) -> T:
     result = future.result()
     if isinstance(result, SlideError):
         raise SlideError(f"{slide.slide_id}: {result}")

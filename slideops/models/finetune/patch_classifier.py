@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar, get_args
+from typing import get_args
 
 import numpy as np
 import torch
@@ -19,10 +19,8 @@ from .crops import Squares
 from .tissue_grid import TissueGrid, downscaling_of
 from .trainer import Example, Tuned
 
-V = TypeVar("V", PatchParams, WindowParams)
 
-
-class PatchClassifier(Tuned[V]):
+class PatchClassifier[V: (PatchParams, WindowParams)](Tuned[V]):
     """One training serves every rule. Each member takes its rule and thresholds from the folds that are not its own."""
 
     @property

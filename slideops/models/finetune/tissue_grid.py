@@ -29,7 +29,7 @@ class TissueGrid:
     cell_um: float
 
     @classmethod
-    def of(cls, embedded: Embedded) -> "TissueGrid":
+    def of(cls, embedded: Embedded) -> TissueGrid:
         cells = read_positions(embedded.finest)
         return cls(embedded.slide, embedded.info, cells.coords, cells.places, cells.side, min(embedded.files))
 
@@ -44,7 +44,7 @@ class TissueGrid:
     def heat(self, values: Floats) -> Heat:
         return Heat(self.coords, self.side, values.astype(np.float32))
 
-    def pieces(self) -> list["TissueGrid"]:
+    def pieces(self) -> list[TissueGrid]:
         """Cells that touch, if only at a corner, are one piece."""
         present = np.zeros(self.places.max(axis=0) + 1, bool)
         present[tuple(self.places.T)] = True

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from ..params import TuningParams
 from .crops import Crop, chunks_of, read_chunks, readers_for
 from .network import FoldNetworks, members_in
 
-T = TypeVar("T", bound=TuningParams)
 _STANDARDISING_IMAGES = (16, 64)  # two chunks of them, within these bounds
 
 
@@ -188,7 +187,7 @@ class FineTuner:
         return read_chunks(chunks, self.readers, self.params.px)
 
 
-class Tuned(Method[T]):
+class Tuned[T: TuningParams](Method[T]):
     """Such a method learns only its networks, unless it adds to this."""
 
     head_settings: ClassVar[set[str]] = set()

@@ -32,7 +32,7 @@ class WholeImage(Tuned[TuningParams]):
     def predict(self, case: Case) -> Prediction:
         images = list(map(self._image, case.slides))
         maps = self._maps(images, None)
-        return Prediction(maps.mean((0, 1, 2)), list(map(_heat, case.slides, images, maps)))
+        return Prediction(maps.mean((0, 1, 2)), list(map(_heat, case.slides, images, maps, strict=True)))
 
     def diagnostics(self, cases: Sequence[Case]) -> dict[str, Floats]:
         areas = [np.mean([math.prod(self._image(slide).box[2:]) for slide in case.slides]) for case in cases]

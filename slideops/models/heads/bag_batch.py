@@ -84,7 +84,7 @@ class BagBatch:
         smoothed = products if self.smoother is None else _Smoothed.apply(products, self.smoother)
         return torch.unflatten(smoothed, 1, weights.shape[:2]) + biases
 
-    def means(self) -> "BagBatch":
+    def means(self) -> BagBatch:
         """Return a batch in which each bag is one cell: the weighted mean of its smoothed cells."""
         weights = self.features.new_ones(len(self.features)).float() if self.weights is None else self.weights
         shares = weights if self.smoother is None else self.smoother @ weights

@@ -39,7 +39,7 @@ class Loaded:
     @classmethod
     def read(
         cls, cases: Sequence[Files], standardisation: Standardisation, device: torch.device, dtype: torch.dtype
-    ) -> "Loaded":
+    ) -> Loaded:
         bags = [[read_bag(file) for file in files] for files in cases]
         sizes = [sum(len(bag.places) for bag in own) for own in bags]
         centre, unit = standardisation.common
@@ -53,7 +53,7 @@ class Loaded:
                 torch.addcmul(shift, chunk, scale, out=features[start : start + len(chunk)])  # within the cache
                 start += len(chunk)
             places.append(bag.places + np.array([next_row, 0]))
-            next_row = places[-1][:, 0].max() + 100
+            next_row = int(places[-1][:, 0].max()) + 100
         weights = torch.from_numpy(np.concatenate([bag.weights for own in bags for bag in own])).to(device)
         return cls(features, np.concatenate(places), sizes, weights)
 

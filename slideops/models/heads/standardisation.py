@@ -26,7 +26,7 @@ class Standardisation:
     variances: Tensor
 
     @classmethod
-    def of(cls, folds: Sequence[Sequence[Path]], members: int) -> "Standardisation":
+    def of(cls, folds: Sequence[Sequence[Path]], members: int) -> Standardisation:
         """`folds` holds each fold's feature files. A member past the last fold sees them all."""
         samples = [_sample(files, len(folds)) for files in folds]
         described = [_described(torch.cat(samples[:member] + samples[member + 1 :])) for member in range(members)]

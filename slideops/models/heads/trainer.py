@@ -42,11 +42,11 @@ class HeadTrainer(Method[HeadParams]):
         for _ in range(self.rounds):
             self.head.train()
             for group in islice(order, steps):
-                rows = data.groups[group]
-                attended = self._attend(replace(data.batch(group, params), labels=labels[rows]))
-                losses = target.loss(attended.logits, labels[rows]) + attended.extra_loss
+                own = torch.from_numpy(data.groups[group])
+                attended = self._attend(replace(data.batch(group, params), labels=labels[own]))
+                losses = target.loss(attended.logits, labels[own]) + attended.extra_loss
                 # Members share no weights, so the sum trains each as if it were alone.
-                optimiser.descend((losses * weights[rows]).mean(0).sum())
+                optimiser.descend((losses * weights[own]).mean(0).sum())
             self.head.eval()
             scores = np.empty((len(cases), target.outputs))
             with torch.no_grad():

@@ -147,7 +147,7 @@ class Classes(Target):
         """The classes weigh the same."""
         return np.asarray(1 / np.bincount(labels)[labels])
 
-    def loss(self, outputs: "Tensor", labels: "Tensor") -> "Tensor":
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy
 
         return cross_entropy(outputs.mT, labels, reduction="none")
@@ -217,7 +217,7 @@ class Classes(Target):
         of_label = np.take_along_axis(predictions.probabilities, predictions.labels[:, None], axis=1)[:, 0]
         return np.where(predictions.calls == predictions.labels, 0, 1 - of_label)
 
-    def plots(self) -> "dict[str, Plot]":
+    def plots(self) -> dict[str, Plot]:
         from ...evaluation import plots
 
         curves = {"roc": plots.roc, "precision_recall": plots.precision_recall, "calibration": plots.calibration}
@@ -227,7 +227,7 @@ class Classes(Target):
         """Return the gate's measure, and its name."""
         return metrics.brier_scores, "Brier score"
 
-    def beats_champion(self, paired: "Paired", margin: float) -> Verdict:
+    def beats_champion(self, paired: Paired, margin: float) -> Verdict:
         from ...evaluation.significance import beats_champion, lost_sensitivity
 
         verdict = beats_champion(paired, *self._errors())
@@ -258,7 +258,7 @@ class Classes(Target):
     def evidence_for(self, prediction: str) -> str:
         return "disease" if self.ordered else prediction
 
-    def evidence(self, outputs: "Tensor") -> "Tensor":
+    def evidence(self, outputs: Tensor) -> Tensor:
         """A class is set against the mildest or, where there is none, against them all."""
         return outputs - (outputs[..., self._sources[:1], :] if self.ordered else outputs.mean(-2, keepdim=True))
 

@@ -56,7 +56,7 @@ class Number(Quantity):
     def residuals(self, labels: Labels) -> Floats:
         return self.taught(labels, np.ones(len(labels), bool))
 
-    def loss(self, outputs: "Tensor", labels: "Tensor") -> "Tensor":
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """It curves as cross-entropy does between two classes, so that a recipe's penalties suit both."""
         return (outputs[..., 0] - labels).square() / 8
 
@@ -96,12 +96,12 @@ class Number(Quantity):
     def wrongness(self, predictions: Predictions) -> Floats:
         return np.asarray(np.abs(predictions.calls - predictions.labels))
 
-    def plots(self) -> "dict[str, Plot]":
+    def plots(self) -> dict[str, Plot]:
         from ...evaluation import plots
 
         return {"agreement": plots.agreement, "residuals": plots.residuals}
 
-    def beats_champion(self, paired: "Paired", margin: float) -> Verdict:
+    def beats_champion(self, paired: Paired, margin: float) -> Verdict:
         from ...evaluation.significance import beats_champion
 
         return beats_champion(paired, lambda own: _errors(own) ** 2 / (own.labels.var() or 1), "1 − R²")

@@ -46,7 +46,7 @@ class Grades(Classes):
         """The median is the grade that is least far off on average. The likeliest may be either end of a wide doubt."""
         return np.asarray((support.cumsum(axis=-1) >= 0.5).argmax(axis=-1))
 
-    def loss(self, outputs: "Tensor", labels: "Tensor") -> "Tensor":
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """To cross-entropy it adds that of each question "is it above this grade?", which a far miss gets all wrong."""
         import torch
 
@@ -63,7 +63,8 @@ class Grades(Classes):
     def wrongness(self, predictions: Predictions) -> Floats:
         """It is by how many grades the model expects to be off."""
         distances = np.abs(np.arange(len(predictions.classes)) - predictions.labels[:, None])
-        return np.where(predictions.calls == predictions.labels, 0, (distances * predictions.probabilities).sum(axis=1))
+        expected: Floats = (distances * predictions.probabilities).sum(axis=1)
+        return np.where(predictions.calls == predictions.labels, 0.0, expected)
 
     def _errors(self) -> tuple[Callable[[Predictions], Floats], str]:
         return metrics.ranked_probability_scores, "ranked probability score"

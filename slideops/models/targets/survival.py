@@ -108,7 +108,7 @@ class Survival(Quantity):
     def residuals(self, labels: Labels) -> Floats:
         return np.asarray(survival.events_of(labels) - survival.cumulative_hazard(labels, np.abs(labels)))
 
-    def loss(self, outputs: "Tensor", labels: "Tensor") -> "Tensor":
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """This is the likelihood of proportional hazards. Unlike Cox's partial one, it needs no other case at hand."""
         risks = outputs[..., 0].clamp(max=_STEEPEST)
         return _WEIGHT * (risks.exp() * labels.abs() - risks * ~labels.signbit())
@@ -148,12 +148,12 @@ class Survival(Quantity):
         wrong, pairs = survival.pairs_of_each(predictions)
         return np.asarray(2 * wrong - pairs)
 
-    def plots(self) -> "dict[str, Plot]":
+    def plots(self) -> dict[str, Plot]:
         from ...evaluation import plots
 
         return {"kaplan_meier": plots.kaplan_meier}
 
-    def beats_champion(self, paired: "Paired", margin: float) -> Verdict:
+    def beats_champion(self, paired: Paired, margin: float) -> Verdict:
         from ...evaluation.significance import beats_champion
 
         return beats_champion(paired, survival.discordances, "1 − c-index")

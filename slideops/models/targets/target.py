@@ -49,10 +49,10 @@ class TargetSettings(Settings):
         return name
 
     @property
-    def kind(self) -> "type[Target]":
+    def kind(self) -> type[Target]:
         return target_kind(self.target)
 
-    def target_for(self, labels: Sequence[str]) -> "Target":
+    def target_for(self, labels: Sequence[str]) -> Target:
         return self.kind.of(labels, self)
 
 
@@ -202,7 +202,7 @@ class Target(Settings, ABC):
         return labels
 
     @abstractmethod
-    def loss(self, outputs: "Tensor", labels: "Tensor") -> "Tensor":
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """`outputs` is case, member, output. `labels` and the result are case, member."""
 
     @abstractmethod
@@ -249,10 +249,10 @@ class Target(Settings, ABC):
         """Return how firmly each case was got wrong. It is not above 0 for a case that was not."""
 
     @abstractmethod
-    def plots(self) -> "dict[str, Plot]": ...
+    def plots(self) -> dict[str, Plot]: ...
 
     @abstractmethod
-    def beats_champion(self, paired: "Paired", margin: float) -> Verdict: ...
+    def beats_champion(self, paired: Paired, margin: float) -> Verdict: ...
 
     @abstractmethod
     def beats_chance(self, predictions: Predictions, source: str) -> Verdict: ...
@@ -271,7 +271,7 @@ class Target(Settings, ABC):
         """Return the further columns that a table of cases needs, for other programs to read its labels."""
         return {}
 
-    def evidence(self, outputs: "Tensor") -> "Tensor":
+    def evidence(self, outputs: Tensor) -> Tensor:
         """From what each cell would say alone (..., output, cell), return how far it speaks for each output."""
         return outputs
 

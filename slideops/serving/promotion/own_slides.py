@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 from ...cohort.dataset import Entry
@@ -33,8 +34,7 @@ def score_cases(study: Study, model: RegisteredModel, cases: Sequence[Sequence[E
         records = scored(requests)
         waiting = [index for index, own in enumerate(records) if study.bucket and own.status != "ok"]
         waiting = [index for index in waiting if not records[index].scored or len(cases[index]) > 1]
-        for start in range(0, len(waiting), SLIDES_AT_ONCE):
-            chunk = waiting[start : start + SLIDES_AT_ONCE]
+        for chunk in batched(waiting, SLIDES_AT_ONCE, strict=False):
             with tempfile.TemporaryDirectory() as folder:
                 local = [replace(requests[i], slides=lab.downloaded(requests[i].slides, Path(folder))) for i in chunk]
                 for index, record in zip(chunk, scored(local, downloaded=True), strict=True):

@@ -30,10 +30,10 @@ class Measured:
     intervals: dict[str, Interval]
     details: dict[str, Any]
     caveat: str
-    sites: dict[str, "Measured"]  # empty where no case names its site
+    sites: dict[str, Measured]  # empty where no case names its site
 
     @classmethod
-    def of(cls, target: Target, predictions: Predictions, sites: NDArray[np.str_] | None = None) -> "Measured":
+    def of(cls, target: Target, predictions: Predictions, sites: NDArray[np.str_] | None = None) -> Measured:
         patients = len(set(predictions.patients))
         named = np.unique(sites).tolist() if sites is not None and any(sites) else []
         return cls(
@@ -44,7 +44,7 @@ class Measured:
             intervals=target.intervals(predictions) if patients > 1 else {},
             details={} if sites is None else target.details(predictions),
             caveat=target.caveat(predictions),
-            sites={name: cls.of(target, predictions[sites == name]) for name in named},
+            sites={name: cls.of(target, predictions[np.asarray(sites == name)]) for name in named},
         )
 
 
@@ -57,7 +57,7 @@ class Results:
     refolded: pd.DataFrame | None  # the training side, under the kind of folds that the study does not use
 
     @classmethod
-    def of(cls, registry: Registry, version: ModelVersion, held_out: str = "") -> "Results":
+    def of(cls, registry: Registry, version: ModelVersion, held_out: str = "") -> Results:
         """`held_out` takes the place of the stored table of that name."""
         plan = json.loads(registry.artifact(version, PLAN).read_bytes())
         training = read_table(registry.artifact(version, OUT_OF_FOLD))

@@ -51,12 +51,12 @@ class Mosaic:
     levels: Levels  # map, row, column
 
     @classmethod
-    def of(cls, picture: Picture, coords: NDArray[np.int64], side: int, maps: Levels) -> "Mosaic":
+    def of(cls, picture: Picture, coords: NDArray[np.int64], side: int, maps: Levels) -> Mosaic:
         """`maps` is cell, map. Where cells overlap or share a pixel, the hottest shows."""
         size = np.array(picture.pixels.shape[1::-1])
         near = np.rint(picture.locate(coords)).astype(np.int64).clip(0, size - 1)
         far = np.rint(picture.locate(coords + side)).astype(np.int64).clip(near + 1, size)
-        (widths, left, across), (heights, top, down) = map(_cut, near.T, far.T, size)
+        (widths, left, across), (heights, top, down) = map(_cut, near.T, far.T, size, strict=True)
         levels = np.zeros((maps.shape[1], len(heights) * len(widths)), np.uint8)
         for row, column in np.ndindex(down.max(initial=0), across.max(initial=0)):
             cells = np.flatnonzero((row < down) & (column < across))

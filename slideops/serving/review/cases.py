@@ -51,7 +51,7 @@ class Worklist:
     target: Target
 
     @classmethod
-    def of(cls, study: Study, batches: Sequence[Path]) -> "Worklist":
+    def of(cls, study: Study, batches: Sequence[Path]) -> Worklist:
         version = pinned_version(study)
         dataset = Dataset.read(study, version) if version and (study.data / LABELS).exists() else None
         cases = [case for batch in batches for case in _scored(batch, study)]
@@ -96,7 +96,7 @@ def _rows_of(table: Path) -> list[dict[str, Any]]:
     """A batch that is under way has no tables yet."""
     try:
         return list(read_records(table).to_dict("records")) if table.exists() else []
-    except (OSError, ValueError, AttributeError):
+    except OSError, ValueError, AttributeError:
         log.warning(f"{table} is not as slideops wrote it, so its patients and labels are not shown. Score it again.")
         return []
 

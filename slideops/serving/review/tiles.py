@@ -48,7 +48,7 @@ class Maps:
     marks: list[list[list[int]]]  # by map: the corners of its most attended cells, hottest first
 
     @classmethod
-    def of(cls, heat: PlainHeat, record: Record, target: Target) -> "Maps":
+    def of(cls, heat: PlainHeat, record: Record, target: Target) -> Maps:
         """As in the report, the hottest cell of a class's map is only as hot as that class is likely."""
         ordered = target.ordered
         shown: dict[str, tuple[NDArray[Any], float]] = {

@@ -34,7 +34,7 @@ class SlideModel:
     def get_raw_model(self) -> Scorer:
         return self._scorer
 
-    def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> "pd.DataFrame":
+    def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """Answer each path with a row. Give a list, or a table with `path` and optionally `mpp` and `annotations`."""
         import pandas as pd
 

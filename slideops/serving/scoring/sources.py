@@ -49,7 +49,7 @@ def score_sources(
         return score_entries(study, model, entries, output)
 
 
-def _described(slides: Sequence[Slide], table: "pd.DataFrame", classes: Sequence[str]) -> list[Entry]:
+def _described(slides: Sequence[Slide], table: pd.DataFrame, classes: Sequence[str]) -> list[Entry]:
     """Return each slide with what the table says of it."""
     matched = match_slides(table.slide_id, slides)
     if not any(matched):

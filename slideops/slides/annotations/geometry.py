@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -16,7 +15,7 @@ MAX_COORDINATE = 1e8
 ELLIPSE_VERTICES = 128  # within 0.05% of the true area
 
 Points = NDArray[np.float64]
-Area: TypeAlias = Polygon | MultiPolygon
+type Area = Polygon | MultiPolygon
 
 
 @dataclass(frozen=True)

@@ -18,13 +18,13 @@ _TURNS = {
 def to_upright(points: NDArray[np.float64], orientation: int, size: tuple[int, int]) -> NDArray[np.float64]:
     """Move x, y from the stored image to the upright one, whose width and height are `size`."""
     turn, shift = _motion(orientation, size)
-    return points @ turn.T + shift
+    return np.asarray(points @ turn.T + shift, np.float64)
 
 
 def to_stored(points: NDArray[np.int64], orientation: int, size: tuple[int, int]) -> NDArray[np.int64]:
     """Undo `to_upright`."""
     turn, shift = _motion(orientation, size)
-    return (points - shift) @ turn
+    return np.asarray((points - shift) @ turn, np.int64)
 
 
 def _motion(orientation: int, size: tuple[int, int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -89,7 +89,7 @@ def _region_mask(slide: Slide, layout: Layout, resolution: Resolution, box: Box)
     return mask.view(bool)
 
 
-def regions_of(slide: Slide) -> "list[Region]":
+def regions_of(slide: Slide) -> list[Region]:
     """Return what is drawn on it. The import waits, as most slides have nothing."""
     if not slide.annotations:
         return []

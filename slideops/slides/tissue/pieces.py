@@ -58,7 +58,8 @@ def _extents(axes: tuple[NDArray[np.intp], ...], piece: NDArray[np.intp], count:
     for axis, along in enumerate(axes):
         np.minimum.at(first[axis], piece, along)
         np.maximum.at(last[axis], piece, along)
-    return np.sort(last - first, axis=0)
+    sides: NDArray[np.intp] = last - first
+    return np.sort(sides, axis=0)
 
 
 def _pink_or_purple(hue: NDArray[np.float64], thick: Mask) -> Mask:

@@ -23,7 +23,7 @@ def find_grain(overview: NDArray[np.uint8], glass: NDArray[np.float64]) -> Mask:
 
 
 def _grain(pixels: NDArray[np.uint8], tables: NDArray[np.uint8]) -> Mask:
-    red, green, blue = map(cv2.LUT, cv2.split(pixels), tables)
+    red, green, blue = map(cv2.LUT, cv2.split(pixels), tables, strict=True)
     lost = cv2.max(cv2.max(red, green), blue)
     # A median follows edges and slopes, and so leaves only what is finer than they are.
     usual = cv2.medianBlur(lost, 5)

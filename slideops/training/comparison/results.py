@@ -30,7 +30,7 @@ class ComparisonResult:
     target: Target
     shares: Floats | None = None  # of each case's patches that were called diseased
 
-    def on(self, names: set[str]) -> "ComparisonResult":
+    def on(self, names: set[str]) -> ComparisonResult:
         kept = np.array([name in names for name in self.names])
         return replace(
             self,
