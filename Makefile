@@ -3,7 +3,7 @@ PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow lint format lock
+.PHONY: install czi demo test test-slow lint format lock
 
 install: $(INSTALLED)
 
@@ -15,6 +15,10 @@ $(INSTALLED): $(BIN)/uv requirements.txt pyproject.toml
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.txt -e .
 	$(BIN)/python -m compileall -q slideops
 	touch $@
+
+czi: install
+	CMAKE_TOOLCHAIN_FILE="$(CURDIR)/infra/czi.cmake" \
+		$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt -e ".[czi]"
 
 demo: install
 	$(BIN)/slideops demo
