@@ -17,11 +17,12 @@ def networks(encoder):
         )
         return
     sys.path.insert(0, str(Path(__file__).parents[2]))
-    from slideops.features.encoders.encoder import fetch_encoder
-    from slideops.features.encoders.pooling import Pooled
+    # Little is taken from slideops, since a peer may need an older Python.
+    from slideops.features.encoders.pooling import Pooled, cut_short
     from slideops.features.settings import FeatureSettings
 
     recipes = yaml.safe_load(Path(sys.path[0], "slideops/models/recipes.yaml").read_text())
     for view in FeatureSettings(**recipes["default"]["features"]).views:
-        own = fetch_encoder(view, "auto")
-        yield view.cell_um / own.input_px, Pooled(own.network(), view.pooling).to(memory_format=torch.channels_last)
+        network = timm.create_model(view.encoder.name, pretrained=True, num_classes=0, **view.encoder.options).eval()
+        cut_short(network, view.pooling)
+        yield view.cell_um / 224, Pooled(network, view.pooling).to(memory_format=torch.channels_last)

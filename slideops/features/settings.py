@@ -1,5 +1,7 @@
 """These settings decide a slide's features. A recipe holds them under `features`."""
 
+from __future__ import annotations  # the benchmarks' peers import this with an older Python
+
 import math
 import re
 from collections.abc import Sequence
