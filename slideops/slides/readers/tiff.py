@@ -72,7 +72,8 @@ class TiffReader:
     def _encoding(self) -> Encoding:
         page = self.base
         alpha = _ALPHA.get(page.extrasamples[0], "unused") if page.extrasamples else "unused"
-        if page.bitspersample == 8 and alpha == "unused" and page.photometric != PHOTOMETRIC.PALETTE:
+        is_8_bit = page.bitspersample == 8 and page.compression != COMPRESSION.JPEG  # which may be deeper than its tag
+        if is_8_bit and alpha == "unused" and page.photometric != PHOTOMETRIC.PALETTE:
             return Encoding(8, alpha)
         parts = _parts(self._pages[-1])
         bits = 0 if page.photometric == PHOTOMETRIC.PALETTE else stated_bits(page)
