@@ -1,6 +1,7 @@
 """This release sees a registered model through the plain interface of the code that the model carries."""
 
 import json
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from ..cohort.dataset import Entry
 from ..errors import SlideopsError, refuse_newer
 from ..models.model import FORMAT_VERSION, MANIFEST
 from ..models.targets.target import Target, stored_target
+from ..slides.shared_buffers import memfd_create
 from ..slides.slide import Slide
 from ..utils.files import Relocation, write_text
 from ..utils.hashing import digest_files
@@ -145,6 +147,7 @@ class RegisteredModel:
             flavour = yaml.safe_load((self.folder / "MLmodel").read_bytes())["flavors"]["python_function"]
             if (code := str(self.folder / flavour["code"])) not in sys.path:
                 sys.path.append(code)
+            vars(os).setdefault("memfd_create", memfd_create)  # the code in earlier models takes it for granted
             if self.manifest["format_version"] == 1:
                 _guard_private_operators(flavour["loader_module"].partition(".")[0])
             scorer = import_module(flavour["loader_module"])._load_pyfunc(self.folder / flavour["data"]).get_raw_model()

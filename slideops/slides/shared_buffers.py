@@ -26,8 +26,7 @@ class SharedBuffers:
         size = side * side * 3
         self._offsets = iter(range(0, count * size, size))
         if sys.platform == "linux":
-            # Conda's Python is built without `os.memfd_create`, so the C library is asked directly.
-            self.file: int = ctypes.CDLL(None).memfd_create(b"buffers", _CLOSE_ON_EXEC)
+            self.file = memfd_create("buffers")
         else:
             with tempfile.TemporaryFile() as file:
                 self.file = os.dup(file.fileno())
@@ -40,6 +39,11 @@ class SharedBuffers:
 
     def close(self) -> None:
         os.close(self.file)
+
+
+def memfd_create(name: str, flags: int = _CLOSE_ON_EXEC) -> int:
+    """The Pythons of conda and uv are built without `os.memfd_create`, so the C library is asked directly."""
+    return int(ctypes.CDLL(None).memfd_create(name.encode(), flags))
 
 
 def buffer_at(memory: NDArray[np.uint8], offset: int, box: Box) -> Pixels:
