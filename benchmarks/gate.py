@@ -83,7 +83,7 @@ class Version:
 
 
 def _fit(features: np.ndarray, labels: np.ndarray) -> LogisticRegression:
-    return LogisticRegression(C=0.05, class_weight="balanced", tol=1e-3).fit(features, labels)
+    return LogisticRegression(alpha=20, class_weight="balanced", tol=1e-3).fit(features, labels)
 
 
 def simulate(whole: Lab, rng: np.random.Generator) -> tuple[list[Version], list[tuple[str, int, Version]]]:

@@ -182,8 +182,13 @@ def _array_in(path: Path) -> dict[str, Any]:
 def _tensors_in(path: Path) -> dict[str, Any]:
     import torch
 
+    if not zipfile.is_zipfile(path):
+        raise SlideError(
+            "it is damaged, or in the format of PyTorch before 1.6, which cannot be loaded safely. "
+            "Save it again with a later torch.save"
+        )
     try:
-        stored = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        stored = torch.load(path, "cpu", weights_only=True, mmap=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
         raise SlideError(
             "it is damaged, or holds pickled objects, which are never loaded. Save a plain tensor with torch.save"

@@ -39,7 +39,6 @@ WRITERS = {
     "bare.h5": (lambda path: write_hdf5(path, features=VALUES), 0),
     "plain.npy": (lambda path: np.save(path, np.asfortranarray(VALUES)), 0),
     "plain.pt": (lambda path: torch.save(torch.tensor(VALUES, requires_grad=True), path), 0),
-    "early.pt": (lambda path: torch.save(torch.tensor(VALUES), path, _use_new_zipfile_serialization=False), 0),
     "named.pt": (lambda path: torch.save({"features": torch.tensor(VALUES), "coords": torch.tensor(GRID)}, path), 512),
 }
 
@@ -89,6 +88,12 @@ def test_pickled_code_is_never_run(name, tmp_path):
     with pytest.raises(SlideError, match="pickled"):
         examine_features(Slide("s", tmp_path / name))
     assert not (tmp_path / "ran").exists()
+
+
+def test_pytorchs_early_format_is_refused_by_name(tmp_path):
+    torch.save(torch.tensor(VALUES), tmp_path / "s.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(SlideError, match=r"PyTorch before 1\.6"):
+        examine_features(Slide("s", tmp_path / "s.pt"))
 
 
 def test_of_clams_three_folders_only_the_features_with_coordinates_count(tmp_path):

@@ -59,7 +59,7 @@ class Linear[L: LinearParams](Method[L]):
     def _classifier(self, classes: int) -> object:
         return {
             "lda": LinearDiscriminantAnalysis("lsqr", shrinkage="auto", priors=np.full(classes, 1 / classes)),
-            "logistic": LogisticRegression(C=self.params.c, class_weight="balanced", max_iter=2000),
+            "logistic": LogisticRegression(alpha=1 / self.params.c, class_weight="balanced", max_iter=2000),
             "svm": LinearSVC(C=self.params.c, class_weight="balanced", dual=False, max_iter=10_000),
         }[self.params.classifier]
 

@@ -1,5 +1,7 @@
 """This is what `mlflow.pyfunc.load_model`, `mlflow models predict` and `mlflow models serve` run."""
 
+from __future__ import annotations  # MLflow inspects `predict`, whose types are not all imported
+
 import os
 import sys
 from collections.abc import Mapping
